@@ -1,0 +1,25 @@
+//! Runs delegated lab experiments on real instruments, under hard interlocks.
+//!
+//! The `labharness` command is the product's interface; `docs/architecture.md` maps the modules.
+
+/// Stores a type as its text, for `#[serde(try_from = "String", into = "String")]`.
+macro_rules! text_form {
+    ($type:ty) => {
+        impl TryFrom<String> for $type {
+            type Error = String;
+
+            fn try_from(text: String) -> Result<Self, String> {
+                text.parse()
+            }
+        }
+
+        impl From<$type> for String {
+            fn from(value: $type) -> String {
+                value.to_string()
+            }
+        }
+    };
+}
+
+mod site;
+mod socket;

@@ -1,0 +1,3 @@
+//! Parses a site's files into typed values.
+
+pub mod units;
