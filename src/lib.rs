@@ -21,5 +21,7 @@ macro_rules! text_form {
     };
 }
 
+mod hcp;
+mod instrument;
 mod site;
 mod socket;

@@ -170,6 +170,11 @@ impl Quantity {
         self.convert(unit, 0.0)
     }
 
+    /// The rate that gives this amount in one second.
+    pub fn spread_over_a_second(&self) -> Self {
+        Self { value: self.value, unit: self.unit.per(&Unit::second()) }
+    }
+
     fn convert(&self, unit: &Unit, shift: f64) -> Result<f64, String> {
         if !self.unit.measures_same_as(unit) {
             return Err(format!("{self} can't be expressed in {unit}; use a unit of {}", unit.measures));

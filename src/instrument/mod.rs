@@ -1,0 +1,92 @@
+//! Buses and the bytes on them. Each bus has one owner: a thread that nothing else can make wait.
+//!
+//! This module decides nothing about safety. It keeps two promises for the guard: a safe command
+//! goes ahead of everything else, and any other write needs a [`Permit`] that is valid as it is sent.
+
+mod bus;
+mod decode;
+pub mod examples;
+mod link;
+mod modbus;
+mod permit;
+mod query;
+mod queue;
+mod text;
+pub mod timing;
+
+use std::time::Instant;
+
+pub use bus::{Bus, prefer_this_thread};
+pub use permit::{Permit, Revoker};
+#[cfg(test)]
+pub use queue::Queue;
+
+/// Matches a [`Report::Done`] to its [`Order`].
+pub type Ticket = u64;
+
+#[derive(Debug)]
+pub struct Order {
+    pub ticket: Ticket,
+    pub channel: String,
+    pub verb: Verb,
+}
+
+#[derive(Debug)]
+pub enum Verb {
+    /// Sent ahead of everything else, once.
+    MakeSafe(f64),
+    /// Written and read back, with retries.
+    Write(f64, Permit),
+    /// Switched on for this many seconds.
+    Pulse(f64, Permit),
+    /// Pulsed again, but only if a reading taken just before shows it to be still on.
+    Feed(f64, Permit),
+    Read,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Value {
+    /// A switch is 1 or 0.
+    Number(f64),
+    Series(Vec<[f64; 2]>),
+}
+
+#[derive(Debug)]
+pub enum Report {
+    /// A value, or the reason why the instrument says not to believe it. `at` is when it was asked for,
+    /// so a reply that sat in a buffer is never taken as fresh.
+    Reading { channel: String, value: Result<f64, String>, at: Instant },
+    /// `at` is when the write, if there was one, began to go out.
+    Done { ticket: Ticket, result: Result<Value, Error>, at: Instant },
+    /// Contact was lost, with the reason, or regained.
+    Contact { instrument: String, lost: Option<String> },
+}
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum Error {
+    #[error("{0}; check the cable, the port's name and its permissions")]
+    Port(String),
+    #[error("no reply in {0} ms; check its power, cable, address and baud rate")]
+    Silent(u128),
+    #[error("{0}; check the line settings, and the cable for noise")]
+    Garbled(String),
+    #[error("it refused: {0}")]
+    Refused(String),
+    #[error("it isn't as its driver expects: {0}")]
+    Unexpected(String),
+    #[error("it reports a fault: {0}")]
+    Faulted(String),
+    #[error("it holds {found} after being sent {sent}; check that it is under remote control")]
+    NotApplied { sent: f64, found: f64 },
+    #[error("it had already dropped the output")]
+    Dropped,
+    #[error("the permit to write ran out or was revoked")]
+    NoPermit,
+}
+
+impl Error {
+    /// Whether the line failed, so that the outcome is unknown and another try may work.
+    fn is_transient(&self) -> bool {
+        matches!(self, Self::Port(_) | Self::Silent(_) | Self::Garbled(_))
+    }
+}

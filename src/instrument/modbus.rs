@@ -1,0 +1,157 @@
+//! Modbus RTU: requests, replies and the numbers in registers.
+//!
+//! Written here rather than taken from a crate, because a bus must check a permit as it sends,
+//! write raw values to coils, and verify each reply's length and echo.
+
+use std::time::Duration;
+
+use crc::{CRC_16_MODBUS, Crc};
+
+use super::Error;
+use super::link::Link;
+use crate::site::driver::{NumberType, Register, Table};
+
+static CHECKSUM: Crc<u16> = Crc::<u16>::new(&CRC_16_MODBUS);
+const EXCEPTION: u8 = 0x80;
+const MAX_FRAME: usize = 260;
+
+/// Consecutive registers or bits that are read in one request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Block {
+    pub table: Table,
+    pub start: u16,
+    pub count: u16,
+}
+
+impl Block {
+    pub fn of(register: &Register) -> Self {
+        Self { table: register.table, start: register.address, count: register.count() }
+    }
+
+    fn end(self) -> u32 {
+        u32::from(self.start) + u32::from(self.count)
+    }
+
+    pub fn covers(self, other: Self) -> bool {
+        self.table == other.table && self.start <= other.start && other.end() <= self.end()
+    }
+
+    /// Both as one, if `next` touches it. Gaps are never bridged: a register between may not exist.
+    pub fn join(self, next: Self, max_count: u16) -> Option<Self> {
+        let count = u16::try_from(self.end().max(next.end()) - u32::from(self.start)).ok()?;
+        (self.table == next.table && u32::from(next.start) <= self.end() && count <= max_count).then_some(Self { count, ..self })
+    }
+
+    pub fn data_length(self) -> usize {
+        usize::from(if self.table.holds_bits() { self.count.div_ceil(8) } else { self.count * 2 })
+    }
+
+    /// The number in `register`, given this block's data.
+    pub fn extract(self, data: &[u8], register: &Register) -> f64 {
+        let index = usize::from(register.address - self.start);
+        let Some(number) = register.number else { return (data[index / 8] >> (index % 8) & 1).into() };
+        let mut bytes = data[index * 2..][..usize::from(number.registers()) * 2].to_vec();
+        register.order.apply(&mut bytes);
+        let raw = bytes.iter().fold(0, |raw, byte| raw << 8 | u64::from(*byte));
+        match (register.bits, number) {
+            (Some([low, high]), _) => (raw << (63 - high) >> (63 - high + low)) as f64,
+            (None, NumberType::U16 | NumberType::U32 | NumberType::U64) => raw as f64,
+            (None, NumberType::I16) => (raw as i16).into(),
+            (None, NumberType::I32) => (raw as i32).into(),
+            (None, NumberType::I64) => raw as i64 as f64,
+            // By way of its shortest decimal, so that 600.1 doesn't become 600.0999755859375.
+            (None, NumberType::F32) => f32::from_bits(raw as u32).to_string().parse().unwrap_or(f64::NAN),
+            (None, NumberType::F64) => f64::from_bits(raw),
+        }
+    }
+}
+
+/// The block's data, which is exactly as long as was asked for.
+pub async fn read(link: &mut Link, unit: u8, block: Block, patience: Duration) -> Result<Vec<u8>, Error> {
+    let function = match block.table {
+        Table::Coil => 1,
+        Table::Discrete => 2,
+        Table::Holding => 3,
+        Table::Input => 4,
+    };
+    let request = [&[function][..], &block.start.to_be_bytes(), &block.count.to_be_bytes()].concat();
+    let reply = transact(link, unit, &request, patience).await?;
+    match reply.get(2..) {
+        Some(data) if data.len() == block.data_length() => Ok(data.to_vec()),
+        _ => Err(Error::Garbled("the reply has another length than was asked for".into())),
+    }
+}
+
+pub async fn write(link: &mut Link, unit: u8, register: &Register, raw: f64, patience: Duration) -> Result<(), Error> {
+    let (address, data) = (register.address.to_be_bytes(), encode(register, raw)?);
+    let request = match (register.table, register.count()) {
+        (Table::Coil, _) => [&[5][..], &address, &data].concat(),
+        (_, 1) => [&[6][..], &address, &data].concat(),
+        (_, count) => [&[16][..], &address, &count.to_be_bytes(), &[data.len() as u8], &data].concat(),
+    };
+    let reply = transact(link, unit, &request, patience).await?;
+    if reply == request[..5] { Ok(()) } else { Err(Error::Garbled("the reply doesn't echo the write".into())) }
+}
+
+fn encode(register: &Register, raw: f64) -> Result<Vec<u8>, Error> {
+    let Some(number) = register.number else { return Ok(if raw == 0.0 { vec![0, 0] } else { vec![0xFF, 0] }) };
+    let whole = raw.round() as i128;
+    let bytes = match number {
+        _ if !raw.is_finite() => None,
+        NumberType::U16 => u16::try_from(whole).ok().map(|n| n.to_be_bytes().to_vec()),
+        NumberType::I16 => i16::try_from(whole).ok().map(|n| n.to_be_bytes().to_vec()),
+        NumberType::U32 => u32::try_from(whole).ok().map(|n| n.to_be_bytes().to_vec()),
+        NumberType::I32 => i32::try_from(whole).ok().map(|n| n.to_be_bytes().to_vec()),
+        NumberType::U64 => u64::try_from(whole).ok().map(|n| n.to_be_bytes().to_vec()),
+        NumberType::I64 => i64::try_from(whole).ok().map(|n| n.to_be_bytes().to_vec()),
+        NumberType::F32 => Some(raw as f32).filter(|n| n.is_finite()).map(|n| n.to_be_bytes().to_vec()),
+        NumberType::F64 => Some(raw.to_be_bytes().to_vec()),
+    };
+    let mut bytes = bytes.ok_or_else(|| Error::Refused(format!("{raw} doesn't fit register {}", register.address)))?;
+    register.order.apply(&mut bytes);
+    Ok(bytes)
+}
+
+/// Sends a function code and its data, and returns the same from the reply.
+async fn transact(link: &mut Link, unit: u8, request: &[u8], patience: Duration) -> Result<Vec<u8>, Error> {
+    let mut frame = [&[unit], request].concat();
+    frame.extend(CHECKSUM.checksum(&frame).to_le_bytes());
+    link.send(&frame).await?;
+    let reply = link.receive(patience, MAX_FRAME, frame_length).await?;
+    let (body, checksum) = without_stray_zeros(&reply).split_at(without_stray_zeros(&reply).len() - 2);
+    if checksum != CHECKSUM.checksum(body).to_le_bytes() {
+        return Err(Error::Garbled(format!("the reply {} has a wrong checksum", hex::encode_upper(&reply))));
+    }
+    match body {
+        [from, function, ..] if *from == unit && *function == request[0] => Ok(body[1..].to_vec()),
+        [from, function, code] if *from == unit && *function == request[0] | EXCEPTION => Err(exception(*code)),
+        _ => Err(Error::Garbled("the reply is to another request".into())),
+    }
+}
+
+/// An RS-485 driver switching on can look like a zero byte. No unit has address 0.
+fn without_stray_zeros(bytes: &[u8]) -> &[u8] {
+    &bytes[bytes.iter().take_while(|byte| **byte == 0).count()..]
+}
+
+fn frame_length(received: &[u8]) -> Option<usize> {
+    let frame = without_stray_zeros(received);
+    let length = match *frame.get(1)? {
+        EXCEPTION.. => 5,
+        1..=4 => 5 + usize::from(*frame.get(2)?),
+        _ => 8,
+    };
+    (frame.len() >= length).then(|| received.len() - frame.len() + length)
+}
+
+fn exception(code: u8) -> Error {
+    let meaning = match code {
+        1 => "it doesn't support the function",
+        2 => "it has no such register; addresses count from 0",
+        3 => "the value is out of its range",
+        4 => "it failed",
+        6 => "it is busy",
+        _ => "see its manual",
+    };
+    Error::Refused(format!("Modbus exception {code:02X}, {meaning}"))
+}

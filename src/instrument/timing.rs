@@ -1,0 +1,73 @@
+//! Worst-case times on a bus, computed from poll rates, baud rates and time-outs.
+
+use std::time::Duration;
+
+use super::bus::round_of;
+use super::modbus::Block;
+use super::query::{self, Query};
+use crate::site::Site;
+use crate::site::driver::Route;
+use crate::site::rig::{Channel, Instrument};
+
+/// Timers and thread wake-ups, for each exchange.
+const SCHEDULING: Duration = Duration::from_millis(2);
+
+/// From a change at a sensor to the last byte of the reply that shows it, when no frame is lost.
+pub fn detection(site: &Site, channel: &str) -> Duration {
+    let instrument = site.rig.instrument_of(channel);
+    let rounds: Duration = on_bus_of(site, instrument).map(|unit| total(site, unit, &round_of(site, unit).1)).sum();
+    // Each output on the bus may have an order under way: a read and a write, in either order.
+    let orders: Duration = outputs_on_bus_of(site, instrument).map(|output| read_time(site, output) + write_time(site, output)).sum();
+    instrument.poll.max(rounds) + rounds + orders
+}
+
+/// From deciding on a safe command to its first byte: the longest exchange that may be under way.
+pub fn access(site: &Site, output: &str) -> Duration {
+    let instrument = site.rig.instrument_of(output);
+    let polls = on_bus_of(site, instrument).flat_map(|unit| round_of(site, unit).1.into_iter().map(move |query| total(site, unit, &[query])));
+    let orders = outputs_on_bus_of(site, instrument).map(|output| read_time(site, output).max(write_time(site, output)));
+    polls.chain(orders).max().unwrap_or_default()
+}
+
+/// What one lost frame on a channel's bus adds: the wait for the reply, the silence after it, and the retry.
+pub fn lost_frame(site: &Site, channel: &str) -> Duration {
+    let cost = |unit: &Instrument| unit.driver.line.timeout.0 * 2 + total(site, unit, &round_of(site, unit).1);
+    on_bus_of(site, site.rig.instrument_of(channel)).map(cost).max().unwrap_or_default()
+}
+
+fn on_bus_of<'a>(site: &'a Site, instrument: &'a Instrument) -> impl Iterator<Item = &'a Instrument> {
+    site.rig.instruments.values().filter(|unit| unit.bus == instrument.bus)
+}
+
+fn outputs_on_bus_of<'a>(site: &'a Site, instrument: &'a Instrument) -> impl Iterator<Item = &'a Channel> {
+    let on_bus = |name: &&String| site.rig.instrument_of(name).bus == instrument.bus;
+    site.profile.outputs.keys().filter(on_bus).map(|name| &site.rig.channels[name])
+}
+
+fn read_time(site: &Site, channel: &Channel) -> Duration {
+    let instrument = site.rig.instrument_of(&channel.name);
+    total(site, instrument, &Query::plan(instrument, query::accesses(channel)))
+}
+
+fn write_time(site: &Site, channel: &Channel) -> Duration {
+    let like = channel.spec.write.iter().map(|access| match &access.route {
+        // A write and its echo are no longer than a read of two more registers.
+        Route::Register(register) => Query::Block(Block { count: register.count() + 2, table: crate::site::driver::Table::Holding, start: 0 }),
+        Route::Exchange { steps, .. } => Query::Exchange(steps.clone()),
+    });
+    total(site, site.rig.instrument_of(&channel.name), &like.collect::<Vec<_>>())
+}
+
+fn total(site: &Site, instrument: &Instrument, queries: &[Query]) -> Duration {
+    const MODBUS_FRAMING_BYTES: usize = 8 + 5;
+    const TEXT_REQUEST_BYTES: usize = 16;
+    let bus = &site.rig.buses[&instrument.bus];
+    let exchange = |bytes| bus.transit(bytes) + instrument.driver.line.latency.0 + bus.gap + SCHEDULING;
+    let time = |query: &Query| match query {
+        Query::Block(block) => exchange(MODBUS_FRAMING_BYTES + block.data_length()),
+        Query::Exchange(steps) => {
+            steps.iter().map(|step| exchange(TEXT_REQUEST_BYTES + step.reply.as_ref().map_or(0, |reply| reply.typical_length()))).sum()
+        }
+    };
+    queries.iter().map(time).sum()
+}

@@ -1,0 +1,160 @@
+//! `labharness.toml`: who the box is, who may call it, and which files describe the rig.
+
+use std::path::PathBuf;
+
+use indexmap::IndexMap;
+use serde::Deserialize;
+
+use super::schedule::Unattended;
+use super::units::Time;
+use super::{Error, Place};
+use crate::hcp::{PeerId, Risk};
+
+pub const MAX_SPEED: f64 = 120.0;
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Config {
+    pub callee: PeerId,
+    /// Users who may approve, resume and reset, besides root and the daemon's own.
+    #[serde(default)]
+    pub operators: Vec<String>,
+    /// The key for data of class T3 and T4.
+    pub data_key_file: Option<PathBuf>,
+    pub files: FileNames,
+    pub broker: Option<Broker>,
+    pub simulation: Option<Simulation>,
+    pub unattended: Option<Unattended>,
+    #[serde(default)]
+    pub limits: Limits,
+    #[serde(default)]
+    pub callers: IndexMap<PeerId, Caller>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct FileNames {
+    pub rig: String,
+    pub profile: String,
+    pub catalogue: Vec<String>,
+    pub skills: Vec<String>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Broker {
+    pub url: BrokerUrl,
+    pub password_file: Option<PathBuf>,
+    /// A private certificate authority, in PEM.
+    pub ca_file: Option<PathBuf>,
+}
+
+/// An AMQP URL. It may hold a password, so it prints without its credentials.
+#[derive(Clone, Deserialize)]
+#[serde(try_from = "String")]
+pub struct BrokerUrl(pub lapin::uri::AMQPUri);
+
+impl BrokerUrl {
+    pub fn uses_tls(&self) -> bool {
+        self.0.scheme == lapin::uri::AMQPScheme::AMQPS
+    }
+}
+
+impl TryFrom<String> for BrokerUrl {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        let url = text.trim().parse().ok().filter(|_| text.contains("://"));
+        url.map(Self).ok_or("the broker's URL isn't valid; write amqp://USER:PASSWORD@HOST:PORT/VHOST, or amqps://…")
+    }
+}
+
+impl std::fmt::Debug for BrokerUrl {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}:{}, vhost {}", self.0.authority.host, self.0.authority.port, self.0.vhost)
+    }
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Simulation {
+    pub rig: String,
+    pub speed: f64,
+    #[serde(default)]
+    pub seed: u64,
+    /// Answers a capability's loading and unloading prompts in a person's place.
+    #[serde(default)]
+    pub confirms_loading: bool,
+    /// Locks hazardous outputs until they are proved, as a real site does, for rehearsing a proof test.
+    #[serde(default)]
+    pub requires_proof: bool,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct Limits {
+    pub submission_age: Time,
+    pub queue_depth: usize,
+    pub queue_timeout: Time,
+    pub planning_timeout: Time,
+    pub approval_timeout: Time,
+    pub pause_timeout: Time,
+    pub abort_timeout: Time,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        const HOUR: u64 = 3600;
+        Self {
+            submission_age: Time::seconds(24 * HOUR),
+            queue_depth: 100,
+            queue_timeout: Time::seconds(72 * HOUR),
+            planning_timeout: Time::seconds(300),
+            approval_timeout: Time::seconds(HOUR),
+            pause_timeout: Time::seconds(12 * HOUR),
+            abort_timeout: Time::seconds(60),
+        }
+    }
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Caller {
+    /// The broker login that must appear as the `user_id` of this caller's messages.
+    pub broker_user: Option<String>,
+    /// Messages without a `user_id` are believed up to this risk.
+    pub trusted_up_to: Option<Risk>,
+    /// Names, or `"*"` for all.
+    pub capabilities: Vec<String>,
+    pub max_risk: Risk,
+    pub max_duration: Time,
+}
+
+impl Config {
+    pub(super) fn check(&self, place: &Place) -> Result<(), Error> {
+        if let Some(simulation) = &self.simulation {
+            let in_range = (1.0..=MAX_SPEED).contains(&simulation.speed);
+            place.key("simulation").key("speed").require(in_range, format_args!("speed must be from 1 to {MAX_SPEED}"))?;
+        }
+        for (id, caller) in &self.callers {
+            let place = place.key("callers").key(id);
+            let is_remote = caller.broker_user.is_some() || caller.trusted_up_to.is_some();
+            if *id == PeerId::local() {
+                place.require(!is_remote, "`local` stands for tasks submitted on this box; give a remote caller another id")?;
+            } else {
+                place.require(is_remote, format_args!("nothing identifies `{id}`; add its `broker_user`"))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Why T3 and T4 data can't be protected here, if it can't.
+    pub fn secrecy_gap(&self, caller: &PeerId) -> Option<&'static str> {
+        let in_transit = *caller == PeerId::local() || self.broker.as_ref().is_some_and(|broker| broker.url.uses_tls());
+        match (in_transit, &self.data_key_file) {
+            (false, _) => Some("its link to the broker doesn't use TLS"),
+            (true, None) => Some("it has no key to encrypt stored data with"),
+            (true, Some(_)) => None,
+        }
+    }
+}

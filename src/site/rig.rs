@@ -1,0 +1,231 @@
+//! The rig file: which instrument is on which port, and what is wired to its terminals.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use indexmap::IndexMap;
+use serde::{Deserialize, Serialize};
+
+use super::config::Config;
+use super::driver::{self, Address, Driver, Format, Kind, Route};
+use super::units::{Quantity, Time, Unit};
+use super::{Error, Files, Place};
+
+/// Where the simulators put their ports, within the site.
+pub const SIMULATED_PORTS: &str = "sim/ports/";
+
+#[derive(Debug)]
+pub struct Rig {
+    pub buses: IndexMap<String, Bus>,
+    pub instruments: IndexMap<String, Instrument>,
+    /// By full name, such as `furnace.temperature`. A wired terminal goes by its wire's name alone.
+    pub channels: IndexMap<String, Channel>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Bus {
+    pub port: PathBuf,
+    pub baud: u32,
+    pub format: Format,
+    /// The silence between a reply and the next request.
+    pub gap: Duration,
+}
+
+impl Bus {
+    /// How long this many bytes take on the line.
+    pub fn transit(&self, bytes: usize) -> Duration {
+        let bits = 1 + self.format.data_bits + u8::from(self.format.parity != 'N') + self.format.stop_bits;
+        Duration::from_secs_f64(bytes as f64 * f64::from(bits) / f64::from(self.baud))
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Instrument {
+    pub name: String,
+    pub driver: Arc<Driver>,
+    pub bus: String,
+    pub address: Address,
+    pub poll: Duration,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Channel {
+    pub name: String,
+    pub instrument: String,
+    pub spec: driver::Channel,
+    /// `None` for a switch.
+    pub unit: Option<Unit>,
+    pub transmitter: Option<Transmitter>,
+}
+
+/// A sensor that reports through a current or a voltage. Signals are in the input's own unit.
+#[derive(Clone, Debug, Serialize)]
+pub struct Transmitter {
+    pub signal: [f64; 2],
+    pub means: [f64; 2],
+    /// Outside this span the loop is broken or shorted.
+    pub valid: [f64; 2],
+}
+
+impl Channel {
+    pub fn of(instrument: &Instrument, terminal: &str, spec: &driver::Channel) -> Self {
+        let (name, instrument) = (format!("{}.{terminal}", instrument.name), instrument.name.clone());
+        Self { name, instrument, spec: spec.clone(), unit: spec.unit.clone(), transmitter: None }
+    }
+
+    /// What it can read, in its own unit.
+    pub fn range(&self) -> Option<[f64; 2]> {
+        self.transmitter.as_ref().map(|Transmitter { means: [a, b], .. }| [a.min(*b), a.max(*b)]).or(self.spec.range)
+    }
+
+    /// A value for people to read, to five significant digits.
+    pub fn show(&self, value: f64) -> String {
+        match &self.unit {
+            Some(unit) => format!("{} {unit}", format!("{value:.4e}").parse().unwrap_or(value)),
+            None => if value == 0.0 { "off" } else { "on" }.into(),
+        }
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct RigFile {
+    buses: IndexMap<String, BusEntry>,
+    instruments: IndexMap<String, InstrumentEntry>,
+    #[serde(default)]
+    wiring: IndexMap<String, Wire>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct BusEntry {
+    port: String,
+    baud: Option<u32>,
+    format: Option<Format>,
+    #[serde(default)]
+    gap: Time,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct InstrumentEntry {
+    driver: String,
+    bus: String,
+    #[serde(default)]
+    address: Address,
+    poll: Option<Time>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Wire {
+    terminal: String,
+    signal: Option<[Quantity; 2]>,
+    means: Option<[Quantity; 2]>,
+    valid: Option<[Quantity; 2]>,
+}
+
+impl Rig {
+    pub(super) fn load(files: &mut Files, config: &Config) -> Result<Self, Error> {
+        let (file, place): (RigFile, _) = files.parse(&config.files.rig)?;
+        let mut rig = Self { buses: IndexMap::new(), instruments: IndexMap::new(), channels: IndexMap::new() };
+        let mut drivers: IndexMap<String, Arc<Driver>> = IndexMap::new();
+        for (name, entry) in file.instruments {
+            let place = place.key("instruments").key(&name);
+            place.key("bus").find("bus", &file.buses, &entry.bus)?;
+            if !drivers.contains_key(&entry.driver) {
+                drivers.insert(entry.driver.clone(), Driver::load(files, &entry.driver)?);
+            }
+            let poll = entry.poll.unwrap_or(Time::millis(500)).0;
+            let driver = drivers[&entry.driver].clone();
+            rig.add_instrument(Instrument { name, driver, bus: entry.bus, address: entry.address, poll }, &place)?;
+        }
+        for (name, entry) in &file.buses {
+            let place = place.key("buses").key(name);
+            // A simulated site needs no proof test, so it must not be able to reach real hardware.
+            let is_simulated = entry.port.strip_prefix(SIMULATED_PORTS).is_some_and(|line| !line.contains('/'));
+            match config.simulation {
+                Some(_) => place.key("port").require(is_simulated, format_args!("a simulated site's ports are in {SIMULATED_PORTS}; for real ones, remove [simulation]"))?,
+                None => place.key("port").require(!is_simulated, "this is a simulator's port; name the real one, such as /dev/serial/by-id/…")?,
+            }
+            rig.add_bus(name, entry, files.root().join(&entry.port), &place)?;
+        }
+        for (name, wire) in file.wiring {
+            rig.add_wire(&name, wire, &place.key("wiring").key(&name))?;
+        }
+        Ok(rig)
+    }
+
+    pub fn instrument_of(&self, channel: &str) -> &Instrument {
+        &self.instruments[&self.channels[channel].instrument]
+    }
+
+    fn add_instrument(&mut self, instrument: Instrument, place: &Place) -> Result<(), Error> {
+        let Instrument { name, driver, bus, address, .. } = &instrument;
+        place.identifier(name)?;
+        if driver.modbus.is_some() {
+            let is_unit = address.0.parse::<u8>().is_ok_and(|unit| unit != 0 && unit.to_string() == address.0);
+            place.key("address").require(is_unit, "a Modbus instrument needs an `address` from 1 to 255")?;
+        } else {
+            let routes = driver.channels.values().flat_map(|channel| channel.read.iter().chain(&channel.write));
+            let is_addressed = routes.into_iter().any(|access| {
+                matches!(&access.route, Route::Exchange { steps, .. } if steps.iter().any(|step| step.send.takes_address()))
+            });
+            let plain = !address.0.is_empty() && address.0.chars().all(|c| c.is_ascii_alphanumeric());
+            place.key("address").require(plain || !is_addressed, "this driver needs an `address` of letters or digits")?;
+        }
+        let same = |other: &&Instrument| other.bus == *bus && other.address.0.eq_ignore_ascii_case(&address.0);
+        if let Some(other) = self.instruments.values().find(same) {
+            return Err(place.key("address").error(format_args!("`{}` has the same address on this bus; change one", other.name)));
+        }
+        let channels = driver.channels.iter().map(|(terminal, spec)| Channel::of(&instrument, terminal, spec));
+        self.channels.extend(channels.map(|channel| (channel.name.clone(), channel)));
+        self.instruments.insert(name.clone(), instrument);
+        Ok(())
+    }
+
+    fn add_bus(&mut self, name: &str, entry: &BusEntry, port: PathBuf, place: &Place) -> Result<(), Error> {
+        let drivers: Vec<_> = self.instruments.values().filter(|unit| unit.bus == name).map(|unit| &unit.driver).collect();
+        let first = &drivers.first().ok_or_else(|| place.error("no instrument is on this bus; remove it"))?.line;
+        let agreed = drivers.iter().all(|driver| {
+            (entry.baud.is_some() || driver.line.baud == first.baud) && (entry.format.is_some() || driver.line.format == first.format)
+        });
+        place.require(agreed, "the drivers on this bus have different line settings; give its `baud` and `format`")?;
+        place.key("baud").require(entry.baud.is_none_or(|baud| baud >= 50), "baud must be at least 50")?;
+        if let Some((other, _)) = self.buses.iter().find(|(_, other)| other.port == port) {
+            return Err(place.key("port").error(format_args!("bus `{other}` has this port too; put both instruments on one bus")));
+        }
+        let (baud, format) = (entry.baud.unwrap_or(first.baud), entry.format.unwrap_or(first.format));
+        let mut bus = Bus { port, baud, format, gap: entry.gap.0 };
+        if drivers.iter().any(|driver| driver.modbus.is_some()) {
+            // Modbus frames are 3.5 characters apart, and at least 1.75 ms.
+            bus.gap = bus.gap.max(bus.transit(7) / 2).max(Duration::from_micros(1750));
+        }
+        self.buses.insert(name.into(), bus);
+        Ok(())
+    }
+
+    fn add_wire(&mut self, name: &str, wire: Wire, place: &Place) -> Result<(), Error> {
+        let (owner, signal) = name.split_once('.').ok_or_else(|| place.error("name it in two parts, such as \"tube.temperature\""))?;
+        place.identifier(owner).and(place.identifier(signal))?;
+        let mut channel = place.key("terminal").find("free terminal", &self.channels, &wire.terminal)?.clone();
+        self.channels.shift_remove(&wire.terminal);
+        channel.name = name.into();
+        match (&wire.signal, &wire.means, &wire.valid, channel.unit.clone()) {
+            (None, None, None, _) => {}
+            (Some(signal), Some(means), Some(valid), Some(input)) if channel.spec.write.is_none() && channel.spec.kind == Kind::Number => {
+                let span = |key, [a, b]: &[Quantity; 2], unit| place.key(key).check(a.to(unit).and_then(|a| Ok([a, b.to(unit)?])));
+                let unit = &means[0].unit;
+                let transmitter =
+                    Transmitter { signal: span("signal", signal, &input)?, means: span("means", means, unit)?, valid: span("valid", valid, &input)? };
+                let ordered = [transmitter.signal, transmitter.valid].iter().all(|[low, high]| low < high);
+                place.require(ordered, "write `signal` and `valid` as [lowest, highest]")?;
+                place.key("means").require(transmitter.means[0] != transmitter.means[1], "the two ends of `means` must differ")?;
+                (channel.unit, channel.transmitter) = (Some(unit.clone()), Some(transmitter));
+            }
+            _ => return Err(place.error("a transmitter needs `signal`, `means` and `valid` together, on an analog input")),
+        }
+        place.define(&mut self.channels, name.into(), channel)
+    }
+}
