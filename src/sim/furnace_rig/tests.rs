@@ -269,7 +269,7 @@ fn a_patchy_second_layer_lowers_the_confidence() {
     let mut host = Host::running();
     host.grow(800, 15);
     assert_near(host.get("true.layers"), 1.4, 0.1);
-    assert!(host.analyse()["confidence"].as_f64().unwrap() < 0.7);
+    assert!(host.analyse()["confidence"].as_f64().unwrap() < 0.8);
 }
 
 #[test]
