@@ -21,7 +21,16 @@ macro_rules! text_form {
     };
 }
 
+mod analysis;
+mod files;
+mod gate;
+mod guard;
 mod hcp;
 mod instrument;
+mod procedure;
+mod rules;
+mod session;
+mod sim;
 mod site;
 mod socket;
+mod store;

@@ -15,7 +15,8 @@ use crate::site::Site;
 use crate::site::rig::{Channel, Instrument};
 
 pub(super) const MAX_TRIES: u32 = 3;
-/// A unit that has stopped answering is asked only this often, so that it doesn't starve the others.
+/// A unit that has stopped answering is asked less and less often, so that it doesn't starve the others.
+const BACK_OFF_STEP: Duration = Duration::from_millis(50);
 const ABSENT_POLL: Duration = Duration::from_secs(1);
 
 /// The only way to write to a bus. It can't be cloned, and dropping it ends the bus's thread.
@@ -164,11 +165,11 @@ impl<'a, R: Fn(Report)> Owner<'a, R> {
             }
             return;
         };
-        unit.failures += 1;
+        unit.failures = unit.failures.saturating_add(1);
         // What the round has brought so far ages while it is retried, so it begins again.
         (unit.next_query, unit.due) = (0, Instant::now());
         if unit.failures >= MAX_TRIES || matches!(fault, Error::Port(_) | Error::Unexpected(_)) {
-            unit.due += ABSENT_POLL;
+            unit.due += (BACK_OFF_STEP * unit.failures).min(ABSENT_POLL);
             unit.identity = unit.identity.take().filter(Result::is_err);
             if !std::mem::replace(&mut unit.lost, true) {
                 let port = self.site.rig.buses[&unit.instrument.bus].port.display();

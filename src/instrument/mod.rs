@@ -21,6 +21,8 @@ pub use permit::{Permit, Revoker};
 #[cfg(test)]
 pub use queue::Queue;
 
+use crate::site::driver::Value;
+
 /// Matches a [`Report::Done`] to its [`Order`].
 pub type Ticket = u64;
 
@@ -42,13 +44,6 @@ pub enum Verb {
     /// Pulsed again, but only if a reading taken just before shows it to be still on.
     Feed(f64, Permit),
     Read,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum Value {
-    /// A switch is 1 or 0.
-    Number(f64),
-    Series(Vec<[f64; 2]>),
 }
 
 #[derive(Debug)]

@@ -5,6 +5,7 @@
 pub mod capability;
 pub mod config;
 pub mod driver;
+pub mod example;
 pub mod expr;
 mod level;
 pub mod profile;

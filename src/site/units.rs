@@ -218,6 +218,11 @@ pub fn tidy(value: f64) -> f64 {
     format!("{value:.13e}").parse().unwrap_or(value)
 }
 
+/// A CSV column's heading. `name` is an identifier, so the cell can't begin a formula.
+pub fn heading(name: &str, unit: Option<&Unit>) -> String {
+    unit.map_or_else(|| name.into(), |unit| format!("\"{name} ({})\"", unit.symbol.replace('"', "\"\"")))
+}
+
 /// A length of time in a site file, such as `"90 s"`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]

@@ -136,6 +136,14 @@ pub enum Kind {
     Series,
 }
 
+/// What a channel reads.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Value {
+    /// A switch is 1 or 0.
+    Number(f64),
+    Series(Vec<[f64; 2]>),
+}
+
 impl Channel {
     pub fn can_be_polled(&self) -> bool {
         self.read.is_some() && self.kind != Kind::Series

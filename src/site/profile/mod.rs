@@ -219,6 +219,30 @@ impl Interlock {
         let armed_by = self.armed_while.iter().map(|test| &test.channel);
         self.trips_on.channels().iter().chain(armed_by).map(String::as_str)
     }
+
+    /// The channels that it trips on or, if it only keeps time, those that run its clock.
+    pub fn sensors(&self) -> impl Iterator<Item = &str> {
+        let count = self.trips_on.channels().len();
+        self.channels().take(if count == 0 { usize::MAX } else { count })
+    }
+
+    /// When it trips, in words.
+    pub fn condition(&self) -> String {
+        let armed = if self.armed_while.is_empty() { String::new() } else { format!(" while {}", all_of(&self.armed_while)) };
+        format!("{}{armed}", self.trips_on)
+    }
+}
+
+impl Permissive {
+    /// What it needs, in words.
+    pub fn condition(&self) -> String {
+        let history = if self.held_for.0.is_zero() { String::new() } else { format!(" for {}", self.held_for) };
+        format!("{}{history}", all_of(&self.needs))
+    }
+}
+
+pub fn all_of(tests: &[Test]) -> String {
+    tests.iter().map(Test::to_string).collect::<Vec<_>>().join(" and ")
 }
 
 impl SafeStep {
@@ -250,6 +274,21 @@ impl Profile {
     /// The hazard that writing `value` to `channel` would feed.
     pub fn hazard_fed_by(&self, channel: &str, value: f64) -> Option<&str> {
         self.outputs.get(channel).filter(|output| value != output.off())?.hazard.as_deref()
+    }
+
+    /// The output that decides what a channel reads: the channel itself, or the one that it measures.
+    pub fn output_behind(&self, channel: &str) -> Option<(&str, &Output)> {
+        let found = self.outputs.iter().find(|(name, output)| *name == channel || output.measured_by.as_deref() == Some(channel));
+        found.map(|(name, output)| (name.as_str(), output))
+    }
+
+    /// The outputs that these steps set by their first means.
+    pub fn outputs_in<'a>(&'a self, steps: &'a [String]) -> impl Iterator<Item = &'a str> {
+        steps.iter().flat_map(|step| self.steps[step].set.keys()).map(String::as_str)
+    }
+
+    pub fn finish_sequence(&self) -> &'static str {
+        if self.sequences.contains_key(FINISH_SEQUENCE) { FINISH_SEQUENCE } else { DEFAULT_SEQUENCE }
     }
 
     /// Every channel that the profile mentions.

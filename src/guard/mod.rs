@@ -1,0 +1,105 @@
+//! Applies the rules to live buses. It holds the only handles that can write to them.
+//!
+//! ```text
+//! buses ──readings──► warden ──orders──► buses       first
+//! requests ─────────►   │
+//!                       ├──► snapshot, replies and notices
+//!                       └──► recorder ──► latch file, trip records      second
+//! ```
+//!
+//! `warden` decides, with no I/O and the time as an argument. `thread` runs it. Nothing on that thread
+//! or a bus's waits for a disk, a log, the broker or the model, or takes a lock that they hold.
+
+mod latch;
+mod outputs;
+mod recorder;
+pub mod response;
+mod shutdown;
+#[cfg(test)]
+mod tests;
+mod thread;
+mod warden;
+
+use std::collections::BTreeSet;
+use std::time::{Duration, Instant};
+
+use indexmap::IndexMap;
+
+pub use self::latch::{Latch, LatchFile, Trip};
+pub use self::thread::Guard;
+use crate::rules::Readings;
+use crate::site::driver::Value;
+
+/// Counts trips. A task's writes carry the count from when it began, so that a reset can't revive it.
+pub type Era = u64;
+
+#[derive(Debug)]
+pub enum Request {
+    Write { channel: String, value: f64, era: Era },
+    Read { channel: String },
+    /// Shuts a task's outputs down. Answered once they are safe; cooling and purging go on after that.
+    Finish { outputs: BTreeSet<String> },
+    /// A resumed task takes the rig as the safe list leaves it, without the cool-down.
+    TakeOver,
+    /// Makes the whole rig safe and refuses all further writes, without latching. Answered like `Finish`.
+    Halt,
+    Estop { by: String },
+    Reset { by: String },
+    /// Stops feeding an output's watchdog, to prove that the instrument drops it.
+    Starve { channel: String },
+}
+
+/// A value for a read, and none for the other requests.
+pub type Answer = Result<Option<Value>, Refusal>;
+
+/// Called on the guard's thread, so it must not block.
+pub type Reply = Box<dyn FnOnce(Answer) + Send>;
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum Refusal {
+    #[error("{0}")]
+    Unsafe(String),
+    /// Asking again later may work.
+    #[error("{0}")]
+    NotYet(String),
+    #[error("{0}")]
+    Failed(String),
+}
+
+/// Something that people, or the audit log, should hear of.
+#[derive(Clone, Debug)]
+pub enum Notice {
+    Tripped(Trip),
+    Reset { by: String, cleared: Vec<String> },
+    SafeWrite { channel: String, value: f64, step: String },
+    /// A sequence's ordered list has ended, this long after it began.
+    ListEnded { sequence: String, took: Duration, is_verified: bool },
+    Problem(String),
+    Info(String),
+}
+
+/// The guard's state at one moment.
+#[derive(Clone, Debug)]
+pub struct Snapshot {
+    pub at: Instant,
+    pub readings: Readings,
+    /// The first cause comes first.
+    pub latched: Vec<Trip>,
+    pub era: Era,
+    /// What began this era, even if it has been reset since.
+    pub last_trip: Option<Trip>,
+    /// Hazards that can't be used until staff do something, each with the reason.
+    pub unavailable: IndexMap<String, String>,
+    /// The outputs that a safe sequence has in hand.
+    pub busy: BTreeSet<String>,
+    pub activity: Activity,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Activity {
+    Watching,
+    MakingSafe,
+    /// Cooling or purging.
+    ComingToRest,
+}

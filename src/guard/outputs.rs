@@ -1,0 +1,237 @@
+//! What each output was last told, what is known of it, and the orders that are still under way.
+//!
+//! Every order is made here. Dropping a flight revokes its permit.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use indexmap::IndexMap;
+
+use super::{Answer, Refusal, Reply, Trip};
+use crate::instrument::{self, Order, Permit, Revoker, Ticket, Verb};
+use crate::rules::{Senses, proof};
+use crate::site::Site;
+use crate::site::driver::Value;
+use crate::site::units::Time;
+
+const PERMIT_LIFE: Duration = Duration::from_secs(3);
+const SAFE_RETRY: Duration = Duration::from_millis(500);
+const FEED_RETRY: Duration = Duration::from_millis(50);
+/// Shares of a watchdog's time. Feeding is often the "on" command itself, so it stops well before the end.
+const FEED_AT: f64 = 0.25;
+const LATE_AT: f64 = 0.8;
+
+pub struct Outputs {
+    site: Arc<Site>,
+    states: IndexMap<String, State>,
+    flights: BTreeMap<Ticket, Flight>,
+    last_ticket: Ticket,
+    /// To be sent, in this order.
+    pub orders: Vec<Order>,
+    /// To be given once the orders have gone.
+    pub answers: Vec<(Reply, Answer)>,
+}
+
+#[derive(Default)]
+struct State {
+    command: Option<Command>,
+    /// Read as off since it was last told to be on. It stays so while the instrument is out of reach.
+    verified_off: bool,
+    lease: Option<Lease>,
+}
+
+struct Command {
+    value: f64,
+    /// A safe command is repeated until the instrument takes it.
+    is_safe: bool,
+    progress: Progress,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Progress {
+    Sent(Ticket),
+    Failed(Instant),
+    Applied(Instant),
+}
+
+/// An output that stays on only while it is fed.
+struct Lease {
+    term: Duration,
+    began: Instant,
+    fed: Instant,
+    feeding: Feeding,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Feeding {
+    Due(Instant),
+    Sent(Ticket),
+    Starved,
+}
+
+struct Flight {
+    channel: String,
+    reply: Option<Reply>,
+    revoker: Option<Revoker>,
+}
+
+impl Outputs {
+    pub fn new(site: Arc<Site>) -> Self {
+        let states = site.profile.outputs.keys().map(|name| (name.clone(), State::default())).collect();
+        Self { site, states, flights: BTreeMap::new(), last_ticket: 0, orders: Vec::new(), answers: Vec::new() }
+    }
+
+    pub fn read(&mut self, channel: &str, reply: Reply) {
+        self.order(channel, Verb::Read, Some(reply), None);
+    }
+
+    /// Makes an ordinary write, which the caller has checked.
+    pub fn write(&mut self, channel: &str, value: f64, reply: Reply, now: Instant) {
+        let output = &self.site.profile.outputs[channel];
+        let watchdog = output.watchdog.filter(|_| value != output.off());
+        if watchdog.is_some() && self.states[channel].lease.is_some() {
+            // Pulsing it blindly could switch on what has just dropped.
+            return self.answers.push((reply, Ok(None)));
+        }
+        let (permit, revoker) = Permit::until(now + PERMIT_LIFE);
+        let verb = match watchdog {
+            Some(Time(term)) => Verb::Pulse(term.as_secs_f64(), permit),
+            None => Verb::Write(value, permit),
+        };
+        self.command(channel, value, verb, Some(reply), Some(revoker));
+    }
+
+    pub fn make_safe(&mut self, channel: &str, value: f64) {
+        self.command(channel, value, Verb::MakeSafe(value), None, None);
+    }
+
+    /// Revokes every permit for these outputs, and stops feeding them.
+    pub fn revoke(&mut self, is_chosen: impl Fn(&str) -> bool, reason: &str) {
+        let revoked = self.flights.extract_if(.., |_, flight| flight.revoker.is_some() && is_chosen(&flight.channel));
+        self.answers.extend(revoked.filter_map(|(_, flight)| Some((flight.reply?, Err(Refusal::Unsafe(reason.into()))))));
+        self.states.iter_mut().filter(|(name, _)| is_chosen(name)).for_each(|(_, state)| state.lease = None);
+    }
+
+    pub fn starve(&mut self, channel: &str) {
+        if let Some(lease) = self.states.get_mut(channel).and_then(|state| state.lease.as_mut()) {
+            lease.feeding = Feeding::Starved;
+        }
+    }
+
+    fn command(&mut self, channel: &str, value: f64, verb: Verb, reply: Option<Reply>, revoker: Option<Revoker>) {
+        self.revoke(|other| other == channel, "a later command took its place");
+        let is_safe = revoker.is_none();
+        let progress = Progress::Sent(self.order(channel, verb, reply, revoker));
+        let state = &mut self.states[channel];
+        state.verified_off &= value == self.site.profile.outputs[channel].off();
+        state.command = Some(Command { value, is_safe, progress });
+    }
+
+    fn order(&mut self, channel: &str, verb: Verb, reply: Option<Reply>, revoker: Option<Revoker>) -> Ticket {
+        self.last_ticket += 1;
+        self.flights.insert(self.last_ticket, Flight { channel: channel.into(), reply, revoker });
+        self.orders.push(Order { ticket: self.last_ticket, channel: channel.into(), verb });
+        self.last_ticket
+    }
+
+    /// Takes a bus's word on an order, which began to go out `at`.
+    pub fn done(&mut self, ticket: Ticket, result: Result<Value, instrument::Error>, at: Instant, now: Instant) {
+        let Some(Flight { channel, reply, revoker }) = self.flights.remove(&ticket) else { return };
+        if let Some((state, output)) = self.states.get_mut(&channel).zip(self.site.profile.outputs.get(&channel)) {
+            let next_feed = |term: Duration| Feeding::Due(at + term.mul_f64(FEED_AT));
+            if let Some(command) = state.command.as_mut().filter(|command| command.progress == Progress::Sent(ticket)) {
+                command.progress = if result.is_ok() { Progress::Applied(at) } else { Progress::Failed(now) };
+                let watchdog = output.watchdog.filter(|_| result.is_ok() && !command.is_safe && command.value != output.off());
+                state.lease = watchdog.map(|Time(term)| Lease { term, began: at, fed: at, feeding: next_feed(term) });
+            } else if let Some(lease) = state.lease.as_mut().filter(|lease| lease.feeding == Feeding::Sent(ticket)) {
+                match result {
+                    Ok(_) => (lease.fed, lease.feeding) = (at, next_feed(lease.term)),
+                    Err(_) => lease.feeding = Feeding::Due(now + FEED_RETRY),
+                }
+            }
+        }
+        if let Some(reply) = reply {
+            let answer = result.map(|value| revoker.is_none().then_some(value));
+            self.answers.push((reply, answer.map_err(|fault| Refusal::Failed(format!("{channel}: {fault}")))));
+        }
+    }
+
+    /// Compares the outputs with their readings, and gives a trip for each that isn't as it must be.
+    pub fn inspect(&mut self, senses: &Senses) -> Vec<Trip> {
+        let profile = &senses.site.profile;
+        let mut trips = Vec::new();
+        for (index, (name, output)) in profile.outputs.iter().enumerate() {
+            let is_off_now = self.states[index].command.as_ref().is_some_and(|command| command.value == output.off()) && self.is_confirmed(name, senses);
+            let sample = senses.sample(name).ok();
+            let reads_off = sample.map(|sample| senses.site.rig.channels[name].spec.agrees(sample.value, output.off()));
+            if self.states[index].verified_off && reads_off == Some(false) {
+                self.states[index].verified_off = false;
+                if output.hazard.as_ref().is_some_and(|hazard| profile.switches_of(hazard).any(|(switch, _)| switch == name)) {
+                    let evidence = senses.evidence(name, "the box didn't switch it on");
+                    trips.push(Trip { was_measured: true, ..Trip::new(format!("uncommanded.{name}"), evidence) });
+                    // A list that is running may be past this output's step.
+                    self.make_safe(name, output.off());
+                }
+            }
+            self.states[index].verified_off |= is_off_now;
+
+            let Some(lease) = &self.states[index].lease else { continue };
+            let unfed = senses.now.saturating_duration_since(lease.fed);
+            let allowed = if lease.feeding == Feeding::Starved { lease.term + profile.stale_after(name) } else { lease.term.mul_f64(LATE_AT) };
+            if sample.is_some_and(|sample| sample.at > lease.began) && reads_off == Some(true) {
+                let evidence = senses.evidence(name, "it dropped out while the box held it on");
+                trips.push(Trip { was_measured: true, ..Trip::new(proof::watchdog_name(name), evidence) });
+            } else if unfed >= allowed {
+                let message = format!("{name} wasn't fed for {}, and its watchdog allows {}", Time(unfed), Time(lease.term));
+                trips.push(Trip::new(proof::watchdog_name(name), message));
+            }
+        }
+        trips
+    }
+
+    /// Feeds the watchdogs that are due, and repeats safe commands that didn't get through.
+    pub fn tend(&mut self, now: Instant) {
+        let site = self.site.clone();
+        for name in site.profile.outputs.keys() {
+            match &self.states[name] {
+                State { command: Some(Command { value, is_safe: true, progress: Progress::Failed(at) }), .. } if now >= *at + SAFE_RETRY => {
+                    self.make_safe(name, *value);
+                }
+                State { lease: Some(Lease { term, fed, feeding: Feeding::Due(due), .. }), .. } if now >= *due => {
+                    let (permit, revoker) = Permit::until(*fed + term.mul_f64(LATE_AT));
+                    let ticket = self.order(name, Verb::Feed(term.as_secs_f64(), permit), None, Some(revoker));
+                    self.states[name].lease.iter_mut().for_each(|lease| lease.feeding = Feeding::Sent(ticket));
+                }
+                _ => {}
+            }
+        }
+    }
+
+    /// Whether the output's last command is still on its way.
+    pub fn is_sending(&self, channel: &str) -> bool {
+        matches!(self.states[channel].command, Some(Command { progress: Progress::Sent(_), .. }))
+    }
+
+    /// Whether the instrument has yet to take a safe command for this output.
+    pub fn is_owed(&self, channel: &str) -> bool {
+        matches!(self.states[channel].command, Some(Command { is_safe: true, progress: Progress::Sent(_) | Progress::Failed(_), .. }))
+    }
+
+    /// Whether the output's last command was taken and, if the driver can read it, has been read back since.
+    pub fn is_confirmed(&self, channel: &str, senses: &Senses) -> bool {
+        let Some(Command { value, progress: Progress::Applied(at), .. }) = self.states[channel].command else { return false };
+        let spec = &self.site.rig.channels[channel].spec;
+        !spec.can_be_polled() || senses.sample(channel).is_ok_and(|sample| sample.at >= at && spec.agrees(sample.value, value))
+    }
+
+    /// Whether one of these hazards may be live at a task's command, with no safe command sent since.
+    pub fn is_driven(&self, hazards: &[String]) -> bool {
+        let is_driven = |state: &State| !state.verified_off && state.command.as_ref().is_some_and(|command| !command.is_safe);
+        hazards.iter().any(|hazard| self.site.profile.switches_of(hazard).any(|(name, _)| is_driven(&self.states[name])))
+    }
+
+    pub fn may_be_live(&self, hazard: &str) -> bool {
+        self.site.profile.switches_of(hazard).any(|(name, _)| !self.states[name].verified_off)
+    }
+}

@@ -1,0 +1,159 @@
+//! Runs the warden on a thread of its own, between the buses and the rest of the program.
+
+use std::collections::VecDeque;
+use std::io;
+use std::path::PathBuf;
+use std::sync::{Arc, mpsc};
+use std::time::{Duration, Instant};
+
+use arc_swap::ArcSwap;
+use indexmap::IndexMap;
+
+use super::recorder::{PastReading, Record, Recorder};
+use super::warden::Warden;
+use super::{Answer, Latch, LatchFile, Notice, Refusal, Reply, Request, Snapshot};
+use crate::instrument::{self, Bus, Report};
+use crate::site::Site;
+
+/// The longest that the warden goes without looking at the clock.
+pub const CYCLE: Duration = Duration::from_millis(20);
+/// How much of the past a trip's record holds.
+const HISTORY: Duration = Duration::from_secs(60);
+
+enum Message {
+    Report(Report),
+    Request(Request, Reply),
+    /// Ends the thread, and answers once everything is recorded.
+    Stop(mpsc::Sender<()>),
+}
+
+/// The way to reach a running guard.
+#[derive(Clone)]
+pub struct Guard {
+    inbox: mpsc::Sender<Message>,
+    snapshot: Arc<ArcSwap<Snapshot>>,
+}
+
+struct Post {
+    site: Arc<Site>,
+    warden: Warden,
+    buses: IndexMap<String, Bus>,
+    snapshot: Arc<ArcSwap<Snapshot>>,
+    published: Instant,
+    history: VecDeque<PastReading>,
+    recorder: Recorder,
+    recorded: Latch,
+}
+
+impl Guard {
+    /// Opens the buses and starts to make the rig safe. `notify` is called on the recorder's thread.
+    pub fn start(
+        site: Arc<Site>,
+        latch_file: LatchFile,
+        trips_folder: PathBuf,
+        locked: IndexMap<String, String>,
+        notify: impl Fn(Notice) + Send + 'static,
+    ) -> io::Result<Self> {
+        let (stored, now) = (latch_file.read(), Instant::now());
+        let recorded = stored.clone().unwrap_or_default();
+        let mut warden = Warden::new(site.clone(), recorded.clone(), locked, now);
+        if let Err(unreadable) = stored {
+            warden.latch.unpurged.extend(site.profile.hazards.iter().filter(|(_, hazard)| hazard.purge.is_some()).map(|(name, _)| name.clone()));
+            warden.trip(*unreadable, now);
+        }
+        let (inbox, messages) = mpsc::channel();
+        let start_bus = |name: &String| {
+            let inbox = inbox.clone();
+            Ok((name.clone(), Bus::start(site.clone(), name, move |report| _ = inbox.send(Message::Report(report)))?))
+        };
+        let buses = site.rig.buses.keys().map(start_bus).collect::<io::Result<_>>()?;
+        let snapshot = Arc::new(ArcSwap::from_pointee(warden.snapshot(now)));
+        let recorder = Recorder::start(site.clone(), latch_file, trips_folder, notify)?;
+        let post = Post { site, warden, buses, snapshot: snapshot.clone(), published: now, history: VecDeque::new(), recorder, recorded };
+        std::thread::Builder::new().name("guard".into()).spawn(move || post.keep(&messages))?;
+        Ok(Self { inbox, snapshot })
+    }
+
+    pub fn snapshot(&self) -> Arc<Snapshot> {
+        self.snapshot.load_full()
+    }
+
+    /// `reply` is called on the guard's thread, so it must not block.
+    pub fn send(&self, request: Request, reply: impl FnOnce(Answer) + Send + 'static) {
+        let _ = self.inbox.send(Message::Request(request, Box::new(reply)));
+    }
+
+    /// Waits for the answer. The guard bounds every request's time.
+    pub fn ask(&self, request: Request) -> Answer {
+        let (reply, answer) = mpsc::channel();
+        self.send(request, move |answer| _ = reply.send(answer));
+        answer.recv().unwrap_or_else(|_| Err(Refusal::Failed("the guard has stopped".into())))
+    }
+
+    /// Makes the rig safe, then lets go of the buses. An error says what couldn't be verified.
+    pub fn halt(&self) -> Result<(), Refusal> {
+        const RECORDING: Duration = Duration::from_secs(5);
+        let outcome = self.ask(Request::Halt);
+        let (done, recorded) = mpsc::channel();
+        let _ = self.inbox.send(Message::Stop(done));
+        let _ = recorded.recv_timeout(RECORDING);
+        outcome.map(drop)
+    }
+}
+
+impl Post {
+    fn keep(mut self, messages: &mpsc::Receiver<Message>) {
+        if !instrument::prefer_this_thread() {
+            self.warden.notices.push(Notice::Info("the guard has no real-time priority, so a busy box responds later".into()));
+        }
+        self.warden.cycle(Instant::now());
+        loop {
+            self.deliver();
+            let (message, now) = (messages.recv_timeout(CYCLE), Instant::now());
+            match message {
+                Ok(Message::Report(report)) => {
+                    self.remember(&report, now);
+                    self.warden.report(report, now);
+                }
+                Ok(Message::Request(request, reply)) => self.warden.request(request, reply, now),
+                Ok(Message::Stop(done)) => return self.recorder.send(Record::Flush(done)),
+                Err(_) => self.warden.cycle(now),
+            }
+        }
+    }
+
+    /// Acts first and tells second.
+    fn deliver(&mut self) {
+        for order in self.warden.outputs.orders.drain(..) {
+            self.buses[&self.site.rig.instrument_of(&order.channel).bus].send(order);
+        }
+        let (now, has_news) = (Instant::now(), !self.warden.notices.is_empty() || !self.warden.outputs.answers.is_empty());
+        if has_news {
+            // With equal priorities, a bus that was woken on this core would otherwise wait for the paperwork.
+            std::thread::yield_now();
+        }
+        if has_news || now >= self.published + CYCLE {
+            self.snapshot.store(Arc::new(self.warden.snapshot(now)));
+            self.published = now;
+        }
+        if self.warden.latch != self.recorded {
+            let first_cause = self.warden.latch.trips.first().filter(|_| self.recorded.trips.is_empty()).cloned();
+            self.recorded = self.warden.latch.clone();
+            self.recorder.send(Record::Latch(self.recorded.clone()));
+            if let Some(trip) = first_cause {
+                self.recorder.send(Record::Trip { trip, at: now, history: self.history.clone() });
+            }
+        }
+        self.warden.notices.drain(..).for_each(|notice| self.recorder.send(Record::Notice(notice)));
+        self.warden.outputs.answers.drain(..).for_each(|(reply, answer)| reply(answer));
+    }
+
+    fn remember(&mut self, report: &Report, now: Instant) {
+        while self.history.pop_front_if(|oldest| oldest.at + HISTORY < now).is_some() {}
+        if let Report::Reading { channel, value, at } = report
+            && let Some(channel) = self.site.rig.channels.get_index_of(channel)
+        {
+            self.history.push_back(PastReading { at: *at, channel, value: value.as_ref().ok().copied() });
+        }
+    }
+}

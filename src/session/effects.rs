@@ -1,0 +1,67 @@
+//! What the daemon must do after an input, in the order of the fields.
+
+use std::collections::BTreeSet;
+
+use serde_json::Value;
+use uuid::Uuid;
+
+use crate::hcp::{Message, Task};
+
+#[derive(Debug, Default)]
+pub struct Effects {
+    /// Outputs to shut down, which waits for no disk. Each is answered with `Input::ShutDown`.
+    pub shutdowns: Vec<(Uuid, BTreeSet<String>)>,
+    pub files: Vec<File>,
+    pub audit: Vec<Audit>,
+    /// Stored in one atomic batch, with `mail`.
+    pub changes: Vec<Change>,
+    pub mail: Vec<Mail>,
+    /// Replies to those who couldn't be identified. They aren't stored, and may be dropped.
+    pub strangers_mail: Vec<Message>,
+    /// Only once the batch is durable.
+    pub actions: Vec<Action>,
+}
+
+#[derive(Debug)]
+pub struct File {
+    pub session: Uuid,
+    pub name: String,
+    pub contents: String,
+    pub is_secret: bool,
+}
+
+#[derive(Debug)]
+pub struct Audit {
+    pub event: &'static str,
+    pub by: String,
+    pub session: Option<Uuid>,
+    pub details: Value,
+    pub is_secret: bool,
+}
+
+#[derive(Debug)]
+pub struct Change {
+    pub key: String,
+    /// `None` removes the record.
+    pub value: Option<Value>,
+    pub is_secret: bool,
+}
+
+#[derive(Debug)]
+pub struct Mail {
+    pub message: Message,
+    pub is_secret: bool,
+}
+
+#[derive(Debug)]
+pub enum Action {
+    Plan { session: Uuid, task: Box<Task> },
+    Write { session: Uuid, channel: String, value: f64, era: u64 },
+    Read { session: Uuid, channel: String },
+    /// Cuts the start-up cool-down short, for a task that resumes.
+    TakeOver,
+    /// Appends the present readings to the session's samples.
+    Sample { session: Uuid, process_s: f64, is_secret: bool },
+    /// Lists the session's files, for `Input::Collected`.
+    Collect { session: Uuid },
+}

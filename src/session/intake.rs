@@ -1,0 +1,164 @@
+//! Takes in submissions and aborts.
+
+use std::time::Duration;
+
+use indexmap::IndexMap;
+use serde_json::json;
+use uuid::Uuid;
+
+use super::effects::Audit;
+use super::record::{Brief, Outcome, Phase, Progress, Receipt, Session};
+use super::{Mail, Turn, stream};
+use crate::gate::{self, Origin};
+use crate::hcp::{Abort, Body, Constraints, ReasonCode, Rejection, State, Submission, Task};
+use crate::procedure::{Call, Run};
+
+pub fn submit(
+    live: &mut IndexMap<Uuid, Session>,
+    submission: &Submission,
+    origin: &Origin,
+    wants_notices: bool,
+    earlier: Option<Receipt>,
+    turn: &mut Turn,
+) {
+    let (site, caller) = (turn.site, &submission.caller);
+    let reply = |rejection, turn: &mut Turn| stream::message(caller, None, &Body::Rejected(rejection), &[("in_reply_to", &submission.message_id)], turn);
+    let believed = match gate::identify(site, caller, origin) {
+        Ok(believed) => believed,
+        Err(rejection) => {
+            let details = json!({"claimed": caller, "message_id": submission.message_id});
+            turn.effects.audit.push(Audit { event: "unauthorized", by: origin.to_string(), session: None, details, is_secret: false });
+            let message = reply(rejection, turn);
+            return turn.effects.strangers_mail.push(message);
+        }
+    };
+    let (fingerprint, read) = (submission.fingerprint(), submission.task());
+    if let Some(receipt) = earlier {
+        let answer = if receipt.fingerprint == fingerprint {
+            receipt.answer
+        } else {
+            let reused = Rejection::new(ReasonCode::InvalidInput, "this message_id was already used for another task");
+            Some(reply(reused.suggesting("give each task a new message_id"), turn))
+        };
+        let is_secret = read.is_ok_and(|(task, _)| task.constraints.data_classification.is_secret()) && site.config.secrecy_gap(caller).is_none();
+        return turn.effects.mail.extend(answer.map(|message| Mail { message, is_secret }));
+    }
+
+    let pending = live.values().filter(|session| session.progress.state == State::Pending).count();
+    let screened = read.as_ref().map_err(Clone::clone).and_then(|(task, sent)| {
+        let calls = gate::screen(site, caller, task, turn.world.now.duration_since(*sent).try_into().unwrap_or_default())?;
+        if pending >= site.config.limits.queue_depth {
+            let full = Rejection::new(ReasonCode::ResourceUnavailable, format!("{pending} tasks are waiting, which is the limit"));
+            return Err(full.suggesting("submit it again later, with a new message_id"));
+        }
+        Ok(calls)
+    });
+    let mut task = read.map(|(task, _)| task).unwrap_or_default();
+    if task.constraints.data_classification.is_secret() && site.config.secrecy_gap(caller).is_some() {
+        // It is about to be rejected, and what can't be protected isn't kept.
+        task = Task { capability: task.capability, constraints: Constraints::default(), ..Task::default() };
+    }
+    let brief = Brief {
+        id: turn.new_id(),
+        caller: caller.clone(),
+        message_id: submission.message_id.clone(),
+        fingerprint,
+        order: live.last().map_or(0, |(_, newest)| newest.brief.order + 1),
+        wants_notices,
+        believed,
+        task,
+        calls: Vec::new(),
+        assessment: None,
+        approved_by: None,
+        granted: None,
+    };
+    let session = live.entry(brief.id).or_insert(Session::new(brief, new_progress(turn)));
+    (session.brief_changed, session.progress_changed) = (true, true);
+    let Task { capability, intent, constraints, .. } = &session.brief.task;
+    let details = json!({"caller": caller, "capability": format!("{capability:.80}"), "intent": format!("{intent:.2000}"), "class": constraints.data_classification});
+    session.audit("submitted", origin, details, turn);
+    session.file_receipt(None, turn);
+    match screened {
+        Ok(None) => session.notify(turn),
+        Ok(Some(calls)) => session.planned(Ok(calls), turn),
+        // Refusals that wait their turn take up room too, so past this point order gives way.
+        Err(rejection) if pending >= 2 * site.config.limits.queue_depth => session.reject(rejection, turn),
+        Err(rejection) => session.enter(Phase::Refused(rejection)),
+    }
+}
+
+fn new_progress(turn: &Turn) -> Progress {
+    Progress {
+        state: State::Pending,
+        phase: Phase::Planning,
+        waited: Duration::ZERO,
+        elapsed: Duration::ZERO,
+        stored_at: turn.world.now,
+        boot: turn.world.boot.into(),
+        sequence: 0,
+        run: Run::default(),
+        checkpoints: 0,
+        warnings: Vec::new(),
+        risk_events: Vec::new(),
+        interruptions: Vec::new(),
+    }
+}
+
+impl Session {
+    pub fn planned(&mut self, plan: Result<Vec<Call>, Rejection>, turn: &mut Turn) {
+        if !matches!(self.progress.phase, Phase::Planning) {
+            return;
+        }
+        let checked = plan.and_then(|calls| {
+            self.brief.calls = calls;
+            self.assess(turn)
+        });
+        match checked {
+            Ok(()) => {
+                self.enter(Phase::Queued);
+                self.notify(turn);
+            }
+            Err(rejection) => self.enter(Phase::Refused(rejection)),
+        }
+    }
+
+    /// Runs the gate on its plan. An approval doesn't carry over to other terms.
+    pub fn assess(&mut self, turn: &Turn) -> Result<(), Rejection> {
+        let Brief { caller, believed, task, calls, .. } = &self.brief;
+        let assessment = Some(gate::assess(turn.site, caller, *believed, task, calls, turn.world.now)?);
+        if assessment != self.brief.assessment {
+            (self.brief.assessment, self.brief.approved_by, self.brief_changed) = (assessment, None, true);
+        }
+        Ok(())
+    }
+
+    pub fn reject(&mut self, rejection: Rejection, turn: &mut Turn) {
+        self.audit("rejected", "gate", json!(rejection), turn);
+        let answer = self.send(&Body::Rejected(rejection), turn);
+        self.file_receipt(Some(answer), turn);
+        self.progress.state = State::Rejected;
+        self.enter(Phase::Gone);
+    }
+
+    pub fn asked_to_abort(&mut self, abort: &Abort, origin: &Origin, turn: &mut Turn) {
+        let has_token = abort.token.as_ref().zip(self.brief.granted.as_ref()).is_some_and(|(token, (grant, _))| turn.key.signed(grant, token));
+        if has_token || gate::identify(turn.site, &self.brief.caller, origin).is_ok() {
+            self.abort(&origin.to_string(), abort.reason.as_deref().unwrap_or("aborted by the caller"), turn);
+        } else {
+            self.audit("abort_refused", origin, json!({}), turn);
+        }
+    }
+
+    /// Whether there was still anything to abort.
+    pub fn abort(&mut self, by: &str, reason: &str, turn: &mut Turn) -> bool {
+        match self.progress.phase {
+            Phase::Planning | Phase::Queued | Phase::AwaitingApproval => {
+                self.enter(Phase::Refused(Rejection::new(ReasonCode::Withdrawn, format!("withdrawn before it started: {reason}"))));
+            }
+            Phase::Working | Phase::Paused(_) | Phase::Withheld(..) => self.end(Outcome::Aborted { reason: reason.into() }, turn),
+            Phase::Refused(_) | Phase::Closing(_) | Phase::Unloading(_) | Phase::Gone => return false,
+        }
+        self.audit("aborted", by, json!({"reason": reason}), turn);
+        true
+    }
+}

@@ -1,0 +1,174 @@
+//! The life of every task, as a function: state, an input and the time go in, and effects come out. No I/O.
+//!
+//! ```text
+//! PENDING   Planning ─► Queued ─► AwaitingApproval ─► (or Refused, which waits its turn to be said)
+//! RUNNING   Working ◄─► Paused ─► Closing ─► Withheld (T4 only)
+//! closed    Unloading ─► Gone
+//! ```
+//!
+//! `intake` takes commands, `queue` decides who is next, `work` runs a task, `ending` closes it,
+//! `operator` takes people's verbs, `recovery` follows a restart, and `stream` tells the caller.
+
+mod effects;
+mod ending;
+mod intake;
+mod operator;
+mod queue;
+mod record;
+mod recovery;
+mod stream;
+#[cfg(test)]
+mod tests;
+mod view;
+mod work;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use indexmap::IndexMap;
+use jiff::Timestamp;
+use rand_chacha::ChaCha20Rng;
+use rand_chacha::rand_core::{Rng, SeedableRng};
+use uuid::Uuid;
+
+pub use self::effects::{Action, Effects, Mail};
+pub use self::operator::Verb;
+use self::record::{Phase, Session};
+pub use self::record::{Archive, BRIEFS, Brief, Progress, Receipt, archive_key, progress_key, receipt_key};
+pub use self::view::View;
+use crate::gate::{Origin, TokenKey};
+use crate::hcp::{Abort, Artifact, Rejection, Submission};
+use crate::procedure::{Call, Reading};
+use crate::site::Site;
+use crate::site::driver::Value;
+
+pub enum Input {
+    /// `earlier` is what the store holds for this caller and message id.
+    Submit { submission: Submission, origin: Origin, wants_notices: bool, earlier: Option<Receipt> },
+    Abort { abort: Abort, origin: Origin },
+    Planned { session: Uuid, plan: Result<Vec<Call>, Rejection> },
+    Written { session: Uuid, channel: String, value: f64, outcome: Result<(), Refusal> },
+    Measured { session: Uuid, outcome: Result<Value, Refusal> },
+    ShutDown { session: Uuid, failure: Option<String> },
+    Collected { session: Uuid, artifacts: Vec<Artifact> },
+    /// This much real time has passed.
+    Tick(Duration),
+}
+
+/// Why the bench didn't do something.
+#[derive(Clone, Debug)]
+pub enum Refusal {
+    Unsafe(String),
+    NotYet(String),
+    Failed(String),
+}
+
+/// How things stand outside the sessions.
+pub struct World<'a> {
+    pub now: Timestamp,
+    /// Differs from one boot of the box to the next.
+    pub boot: &'a str,
+    pub reading: Reading<'a>,
+    /// Counts trips.
+    pub era: u64,
+    pub last_trip: Option<String>,
+    pub is_latched: bool,
+    /// Hazards that can't be used, each with the reason.
+    pub unavailable: &'a IndexMap<String, String>,
+    /// Outputs that are being made safe, or brought to rest.
+    pub busy: &'a BTreeSet<String>,
+}
+
+pub struct Sessions {
+    site: Arc<Site>,
+    key: TokenKey,
+    random: ChaCha20Rng,
+    /// Oldest first.
+    live: IndexMap<Uuid, Session>,
+    /// The session that the agent is working on.
+    planning: Option<Uuid>,
+}
+
+/// What one input's handling may use, and the effects that it has had so far.
+struct Turn<'a> {
+    site: &'a Site,
+    key: &'a TokenKey,
+    random: &'a mut ChaCha20Rng,
+    world: &'a World<'a>,
+    effects: Effects,
+}
+
+impl Turn<'_> {
+    fn new_id(&mut self) -> Uuid {
+        let mut bytes = [0; 16];
+        self.random.fill_bytes(&mut bytes);
+        uuid::Builder::from_random_bytes(bytes).into_uuid()
+    }
+}
+
+impl Sessions {
+    /// Ids follow from `seed`, so a run can be replayed.
+    pub fn new(site: Arc<Site>, key: TokenKey, seed: [u8; 32]) -> Self {
+        Self { site, key, random: ChaCha20Rng::from_seed(seed), live: IndexMap::new(), planning: None }
+    }
+
+    /// Takes up the sessions that were stored when the daemon last ran.
+    pub fn recover(&mut self, mut stored: Vec<(Brief, Progress)>, clock_is_synchronised: bool, world: &World) -> Effects {
+        stored.sort_by_key(|(brief, _)| brief.order);
+        let ((), effects) = self.take_turn(world, |live, turn| {
+            for (brief, progress) in stored {
+                let session = live.entry(brief.id).or_insert(Session::new(brief, progress));
+                session.recover(clock_is_synchronised, turn);
+            }
+        });
+        effects
+    }
+
+    pub fn handle(&mut self, input: Input, world: &World) -> Effects {
+        if matches!(input, Input::Planned { .. }) {
+            self.planning = None;
+        }
+        let ((), effects) = self.take_turn(world, |live, turn| {
+            let mut with = |id: Uuid, act: Box<dyn FnOnce(&mut Session) + '_>| live.get_mut(&id).map_or((), act);
+            match input {
+                Input::Submit { submission, origin, wants_notices, earlier } => intake::submit(live, &submission, &origin, wants_notices, earlier, turn),
+                Input::Abort { abort, origin } => with(abort.session_id, Box::new(|it| it.asked_to_abort(&abort, &origin, turn))),
+                Input::Planned { session, plan } => with(session, Box::new(|it| it.planned(plan, turn))),
+                Input::Written { session, channel, value, outcome } => with(session, Box::new(|it| it.written(&channel, value, outcome, turn))),
+                Input::Measured { session, outcome } => with(session, Box::new(|it| it.measured(outcome, turn))),
+                Input::ShutDown { session, failure } => with(session, Box::new(|it| it.shut_down(failure, turn))),
+                Input::Collected { session, artifacts } => with(session, Box::new(|it| it.collected(artifacts, turn))),
+                Input::Tick(elapsed) => live.values_mut().for_each(|session| session.tick(elapsed, turn)),
+            }
+        });
+        effects
+    }
+
+    /// Carries out an operator's verb on the session whose id begins with `id`, and says what came of it.
+    pub fn operate(&mut self, verb: Verb, id: &str, by: &str, world: &World) -> (Result<String, String>, Effects) {
+        self.take_turn(world, |live, turn| operator::find(live, id)?.operate(verb, by, turn))
+    }
+
+    pub fn views(&self, world: &World) -> Vec<View> {
+        self.live.values().map(|session| session.view(&self.site, world)).collect()
+    }
+
+    /// After any change the queue is served, and whatever changed is stored.
+    fn take_turn<T>(&mut self, world: &World, act: impl FnOnce(&mut IndexMap<Uuid, Session>, &mut Turn) -> T) -> (T, Effects) {
+        let mut turn = Turn { site: &self.site, key: &self.key, random: &mut self.random, world, effects: Effects::default() };
+        let result = act(&mut self.live, &mut turn);
+        queue::serve(&mut self.live, &mut turn);
+        if self.planning.is_none()
+            && let Some(session) = self.live.values().find(|session| matches!(session.progress.phase, Phase::Planning))
+        {
+            self.planning = Some(session.brief.id);
+            turn.effects.actions.push(Action::Plan { session: session.brief.id, task: session.brief.task.clone().into() });
+        }
+        self.live.retain(|_, session| {
+            session.store(&mut turn);
+            !matches!(session.progress.phase, Phase::Gone)
+        });
+        (result, turn.effects)
+    }
+}

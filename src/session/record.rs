@@ -1,0 +1,198 @@
+//! What is stored of a session. These shapes are the store's format: change them only with a migration.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+use uuid::Uuid;
+
+use super::Turn;
+use super::effects::{Audit, Change};
+use crate::gate::{Assessment, Grant};
+use crate::hcp::{Artifact, DataClass, ErrorCode, Interruption, Message, PeerId, Rejection, Risk, State, Task};
+use crate::procedure::{Call, Run};
+
+pub const BRIEFS: &str = "brief/";
+
+pub fn progress_key(id: Uuid) -> String {
+    format!("progress/{id}")
+}
+
+pub fn archive_key(id: Uuid) -> String {
+    format!("archive/{id}")
+}
+
+pub fn receipt_key(caller: &PeerId, message_id: &str) -> String {
+    format!("receipt/{caller}/{}", hex::encode(Sha256::digest(message_id)))
+}
+
+/// The part of a session that seldom changes.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Brief {
+    pub id: Uuid,
+    pub caller: PeerId,
+    pub message_id: String,
+    pub fingerprint: String,
+    /// Its place among the live sessions.
+    pub order: u64,
+    pub wants_notices: bool,
+    /// The risk up to which the submission is believed to be the caller's.
+    pub believed: Risk,
+    pub task: Task,
+    /// Empty until the task is planned.
+    pub calls: Vec<Call>,
+    pub assessment: Option<Assessment>,
+    /// Covers `assessment`, and is withdrawn if that changes.
+    pub approved_by: Option<String>,
+    /// Once it is accepted: what it was granted, and its token.
+    pub granted: Option<(Grant, String)>,
+}
+
+/// The part of a session that each checkpoint rewrites.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Progress {
+    pub state: State,
+    pub phase: Phase,
+    /// Real time in this phase.
+    pub waited: Duration,
+    /// Real time since it was accepted, outages included.
+    pub elapsed: Duration,
+    /// When this was stored, and in which boot of the box.
+    pub stored_at: Timestamp,
+    pub boot: String,
+    pub sequence: u64,
+    pub run: Run,
+    pub checkpoints: u64,
+    pub warnings: Vec<String>,
+    pub risk_events: Vec<String>,
+    pub interruptions: Vec<Interruption>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Phase {
+    Planning,
+    Queued,
+    AwaitingApproval,
+    Refused(Rejection),
+    Working,
+    Paused(Pause),
+    Closing(Outcome),
+    /// Its data awaits an operator's release.
+    Withheld(Outcome, Vec<Artifact>),
+    /// Closed, but it keeps the rig until its sample is out.
+    Unloading(String),
+    Gone,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Pause {
+    Loading(String),
+    /// A step that asks a person to do something.
+    Prompt(String),
+    Operator { by: String },
+    Outage { cause: String },
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    Completed,
+    Failed { code: ErrorCode, message: String },
+    Aborted { reason: String },
+}
+
+/// Lets a repeated submission get its first answer.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Receipt {
+    pub fingerprint: String,
+    pub at: Timestamp,
+    pub answer: Option<Message>,
+}
+
+/// What is kept of a closed session.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Archive {
+    pub caller: PeerId,
+    pub task: Task,
+    pub calls: Vec<Call>,
+    pub approved_by: Option<String>,
+    pub closed_at: Timestamp,
+    pub final_state: State,
+    /// The payload of its `task_completed` or `task_failed`, whether or not that was released.
+    pub result: Value,
+}
+
+pub struct Session {
+    pub brief: Brief,
+    pub progress: Progress,
+    pub brief_changed: bool,
+    pub progress_changed: bool,
+    pub working: Working,
+}
+
+/// What needn't outlive the process.
+#[derive(Default)]
+pub struct Working {
+    /// The guard's count of trips when the task took the rig.
+    pub era: u64,
+    /// A write, a read or the list of artifacts has been asked for.
+    pub is_awaiting: bool,
+    /// The rig was made safe under it by a restart, and it hasn't taken it back yet.
+    pub must_take_over: bool,
+    /// Why the guard is holding its write back, and when to ask again.
+    pub held_back: Option<(String, Duration)>,
+    pub announced_step: Option<usize>,
+    /// Each is a value of `Progress::elapsed`.
+    pub stored: Duration,
+    pub reported: Duration,
+    pub sampled: Duration,
+}
+
+impl Session {
+    pub fn new(brief: Brief, progress: Progress) -> Self {
+        Self { brief, progress, brief_changed: false, progress_changed: false, working: Working::default() }
+    }
+
+    pub fn enter(&mut self, phase: Phase) {
+        (self.progress.phase, self.progress.waited) = (phase, Duration::ZERO);
+        self.progress_changed = true;
+    }
+
+    pub fn data_class(&self) -> DataClass {
+        self.brief.task.constraints.data_classification
+    }
+
+    pub fn is_secret(&self) -> bool {
+        self.data_class().is_secret()
+    }
+
+    pub fn audit(&self, event: &'static str, by: impl ToString, details: Value, turn: &mut Turn) {
+        turn.effects.audit.push(Audit { event, by: by.to_string(), session: Some(self.brief.id), details, is_secret: self.is_secret() });
+    }
+
+    pub fn put(&self, key: String, value: Option<Value>, turn: &mut Turn) {
+        turn.effects.changes.push(Change { key, value, is_secret: self.is_secret() });
+    }
+
+    pub fn file_receipt(&self, answer: Option<Message>, turn: &mut Turn) {
+        let receipt = Receipt { fingerprint: self.brief.fingerprint.clone(), at: turn.world.now, answer };
+        self.put(receipt_key(&self.brief.caller, &self.brief.message_id), Some(json!(receipt)), turn);
+    }
+
+    /// Adds whatever has changed to the turn's batch.
+    pub fn store(&mut self, turn: &mut Turn) {
+        let (id, is_kept) = (self.brief.id, !matches!(self.progress.phase, Phase::Gone));
+        if std::mem::take(&mut self.brief_changed) || !is_kept {
+            self.put(format!("{BRIEFS}{id}"), is_kept.then(|| json!(self.brief)), turn);
+        }
+        if std::mem::take(&mut self.progress_changed) {
+            (self.progress.stored_at, self.progress.boot) = (turn.world.now, turn.world.boot.into());
+            self.working.stored = self.progress.elapsed;
+            self.put(progress_key(id), is_kept.then(|| json!(self.progress)), turn);
+        }
+    }
+}

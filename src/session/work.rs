@@ -1,0 +1,250 @@
+//! Runs an accepted task, and holds every wait to its limit.
+
+use std::time::Duration;
+
+use serde_json::json;
+
+use super::effects::{Action, File};
+use super::record::{Outcome, Pause, Phase, Session};
+use super::{Refusal, Turn};
+use crate::hcp::{ErrorCode, Event, Interruption, ReasonCode, Rejection, State};
+use crate::procedure::Need;
+use crate::site::capability::Capability;
+use crate::site::driver::Value;
+use crate::site::units::Time;
+
+const CHECKPOINT_EVERY: Duration = Duration::from_secs(2);
+/// How often the time in any other phase is stored.
+const WAIT_STORED_EVERY: Duration = Duration::from_secs(60);
+const SAMPLE_EVERY: Duration = Duration::from_secs(1);
+/// In process time, though never more often than samples.
+const REPORT_EVERY: Duration = Duration::from_secs(60);
+const ASK_AGAIN_AFTER: Duration = Duration::from_millis(200);
+/// If the daemon stalls, the readings afterwards say nothing of the time between.
+const MAX_COUNTED_TICK: Duration = Duration::from_secs(1);
+
+impl Session {
+    pub fn tick(&mut self, elapsed: Duration, turn: &mut Turn) {
+        let (site, limits) = (turn.site, &turn.site.config.limits);
+        let periods = |waited: Duration| waited.as_secs() / WAIT_STORED_EVERY.as_secs();
+        self.progress_changed |= periods(self.progress.waited + elapsed) > periods(self.progress.waited);
+        self.progress.waited += elapsed;
+        if self.brief.granted.is_some() {
+            self.progress.elapsed += elapsed;
+        }
+        let waited = self.progress.waited;
+        let refusal = |code, cause: String| Phase::Refused(Rejection::new(code, cause).suggesting("submit it again, with a new message_id"));
+        match &self.progress.phase {
+            Phase::Planning | Phase::Queued if waited > limits.queue_timeout.0 => {
+                self.enter(refusal(ReasonCode::ResourceUnavailable, format!("the rig wasn't free within {}", limits.queue_timeout)));
+            }
+            Phase::AwaitingApproval if waited > limits.approval_timeout.0 => {
+                self.enter(refusal(ReasonCode::ApprovalTimeout, format!("nobody approved it within {}", limits.approval_timeout)));
+            }
+            Phase::Working | Phase::Paused(_) if self.has_tripped(turn) => self.fail_on_trip(turn),
+            Phase::Working | Phase::Paused(_) if self.progress.elapsed > site.real(self.max_duration()) => self.time_out(turn),
+            Phase::Paused(_) if waited > limits.pause_timeout.0 => {
+                self.fail(ErrorCode::Timeout, format!("nobody resumed the task within {}", limits.pause_timeout), turn);
+            }
+            Phase::Paused(_) => self.sample(turn),
+            Phase::Working => {
+                self.sample(turn);
+                self.work(elapsed.min(MAX_COUNTED_TICK), turn);
+            }
+            Phase::Closing(_) if waited > limits.abort_timeout.0 => {
+                self.shut_down(Some(format!("the outputs weren't verified safe within {}", limits.abort_timeout)), turn);
+            }
+            Phase::Withheld(..) if waited > limits.approval_timeout.0 => self.release(None, turn),
+            _ => {}
+        }
+    }
+
+    /// In process time.
+    pub fn max_duration(&self) -> Duration {
+        self.brief.granted.as_ref().map_or(Duration::ZERO, |(grant, _)| grant.max_duration)
+    }
+
+    pub fn time_out(&mut self, turn: &mut Turn) {
+        self.fail(ErrorCode::Timeout, format!("the task ran past its max_duration of {}", Time(self.max_duration())), turn);
+    }
+
+    /// Even a trip that has since been reset ends a task that writes.
+    pub fn has_tripped(&self, turn: &Turn) -> bool {
+        (turn.world.is_latched || turn.world.era != self.working.era) && self.outputs().next().is_some()
+    }
+
+    pub fn fail_on_trip(&mut self, turn: &mut Turn) {
+        let message = format!("the rig has tripped on {}", turn.world.last_trip.as_deref().unwrap_or("an interlock"));
+        self.fail(ErrorCode::SafetyViolation, message, turn);
+    }
+
+    /// Takes the task as far as it can go now.
+    pub fn work(&mut self, elapsed: Duration, turn: &mut Turn) {
+        let (Phase::Working, Some(assessment), Some((grant, token))) = (&self.progress.phase, &self.brief.assessment, &self.brief.granted) else {
+            return;
+        };
+        if self.working.is_awaiting {
+            return;
+        }
+        let (site, session, before) = (turn.site, self.brief.id, self.progress.run.next);
+        let need = self.progress.run.advance(&assessment.program, site, turn.world.reading, elapsed);
+        let permitted = |write| turn.key.check(site, grant, token, self.progress.elapsed, write);
+        let action = match &need {
+            Ok(Need::Write { .. }) if self.working.held_back.as_ref().is_some_and(|(_, until)| self.progress.elapsed < *until) => Ok(None),
+            Ok(Need::Write { channel, value }) => {
+                permitted(Some((channel, *value))).map(|()| Some(Action::Write { session, channel: channel.clone(), value: *value, era: self.working.era }))
+            }
+            Ok(Need::Read { channel }) => permitted(None).map(|()| Some(Action::Read { session, channel: channel.clone() })),
+            _ => Ok(None),
+        };
+        self.progress_changed |= self.progress.run.next != before || self.progress.elapsed >= self.working.stored + CHECKPOINT_EVERY;
+        self.report(need == Ok(Need::Nothing), turn);
+        match (need, action) {
+            (Err(fault), _) => self.fail(ErrorCode::ExecutionError, fault, turn),
+            (_, Err(fault)) => self.fail(ErrorCode::SafetyViolation, fault, turn),
+            (Ok(Need::Nothing), _) => self.end(Outcome::Completed, turn),
+            (Ok(Need::Confirmation { prompt }), _) => self.pause(Pause::Prompt(prompt), turn),
+            (Ok(_), Ok(action)) => {
+                self.working.is_awaiting = action.is_some();
+                turn.effects.actions.extend(action);
+            }
+        }
+    }
+
+    pub fn written(&mut self, channel: &str, value: f64, outcome: Result<(), Refusal>, turn: &mut Turn) {
+        if let Ok(()) | Err(Refusal::Unsafe(_) | Refusal::Failed(_)) = &outcome {
+            let failure = outcome.as_ref().err().map(|(Refusal::Unsafe(why) | Refusal::NotYet(why) | Refusal::Failed(why))| why);
+            self.audit("write", &self.brief.caller, json!({"channel": channel, "value": value, "failure": failure}), turn);
+        }
+        if let Some(()) = self.answered(outcome, turn) {
+            self.progress.run.written();
+            self.work(Duration::ZERO, turn);
+        }
+    }
+
+    pub fn measured(&mut self, outcome: Result<Value, Refusal>, turn: &mut Turn) {
+        let Some((value, assessment)) = self.answered(outcome, turn).zip(self.brief.assessment.as_ref()) else { return };
+        let Some(finding) = self.progress.run.measured(&assessment.program, turn.site, value) else { return };
+        let (session, is_secret) = (self.brief.id, self.is_secret());
+        turn.effects.files.extend(finding.table.map(|(name, contents)| File { session, name, contents, is_secret }));
+        match finding.data {
+            Ok(data) => self.emit(Event::IntermediateResult { result_type: finding.name, data, is_partial: true }, turn),
+            Err(fault) => return self.fail(ErrorCode::ExecutionError, format!("the analysis of {} failed: {fault}", finding.name), turn),
+        }
+        self.work(Duration::ZERO, turn);
+    }
+
+    /// The bench's answer, if it is a good one and still wanted.
+    fn answered<T>(&mut self, outcome: Result<T, Refusal>, turn: &mut Turn) -> Option<T> {
+        if !matches!(self.progress.phase, Phase::Working | Phase::Paused(_)) {
+            return None;
+        }
+        (self.working.is_awaiting, self.working.held_back) = (false, None);
+        match outcome {
+            Ok(answer) => {
+                self.progress_changed = true;
+                return Some(answer);
+            }
+            Err(Refusal::NotYet(reason)) => match self.progress.run.held_back(&reason, turn.site) {
+                Ok(()) => self.working.held_back = Some((reason, self.progress.elapsed + ASK_AGAIN_AFTER)),
+                Err(fault) => self.fail(ErrorCode::SafetyViolation, fault, turn),
+            },
+            Err(Refusal::Unsafe(reason)) => self.fail(ErrorCode::SafetyViolation, reason, turn),
+            Err(Refusal::Failed(_)) if self.has_tripped(turn) => self.fail_on_trip(turn),
+            Err(Refusal::Failed(reason)) => self.fail(ErrorCode::ExecutionError, reason, turn),
+        }
+        None
+    }
+
+    /// Announces a checkpoint after each step, and progress at each step's start and now and then within it.
+    fn report(&mut self, has_ended: bool, turn: &mut Turn) {
+        let (site, Some(assessment)) = (turn.site, &self.brief.assessment) else { return };
+        let (program, run) = (&assessment.program, &self.progress.run);
+        let (done, before) = (run.steps_done(program), self.working.announced_step);
+        let is_due = self.progress.elapsed >= self.working.reported + site.real(REPORT_EVERY).max(SAMPLE_EVERY);
+        if before == Some(done) && !is_due {
+            return;
+        }
+        let (count, percent) = (program.calls.len(), run.percent(program, site));
+        let progress = program.calls.get(done).filter(|_| !has_ended).map(|call| {
+            let held_back = self.working.held_back.as_ref().map(|(reason, _)| reason.clone());
+            let detail = held_back.or_else(|| run.activity(program, site, turn.world.reading)).map(|detail| format!(": {detail}"));
+            let message = format!("step {} of {count}, {}{}", done + 1, call.show(site), detail.unwrap_or_default());
+            Event::Progress { stage: call.skill.clone(), message, percent }
+        });
+        (self.working.announced_step, self.working.reported) = (Some(done), self.progress.elapsed);
+        if before.is_some_and(|before| before < done) {
+            self.progress.checkpoints += 1;
+            let (checkpoint_id, description) = (self.last_checkpoint().unwrap_or_default(), format!("{done} of {count} steps are done"));
+            self.emit(Event::CheckpointCreated { checkpoint_id, description, resumable: true, created_at: turn.world.now }, turn);
+        }
+        progress.into_iter().for_each(|event| self.emit(event, turn));
+    }
+
+    pub fn last_checkpoint(&self) -> Option<String> {
+        (self.progress.checkpoints > 0).then(|| format!("ckpt-{:03}", self.progress.checkpoints))
+    }
+
+    fn sample(&mut self, turn: &mut Turn) {
+        if self.progress.elapsed >= self.working.sampled + SAMPLE_EVERY {
+            self.working.sampled = self.progress.elapsed;
+            let process_s = self.progress.elapsed.as_secs_f64() * turn.site.speed();
+            turn.effects.actions.push(Action::Sample { session: self.brief.id, process_s, is_secret: self.is_secret() });
+        }
+    }
+
+    /// One of the capability's prompts, unless it has none or the simulation answers in a person's place.
+    pub fn prompt(&self, which: impl Fn(&Capability) -> &Option<String>, turn: &Turn) -> Option<String> {
+        let is_automatic = turn.site.config.simulation.as_ref().is_some_and(|simulation| simulation.confirms_loading);
+        let capability = turn.site.capabilities.get(&self.brief.task.capability)?;
+        which(capability).clone().filter(|_| !is_automatic && !self.is_dry_run())
+    }
+
+    /// The outputs stay as they are.
+    pub fn pause(&mut self, pause: Pause, turn: &mut Turn) {
+        let reason = match &pause {
+            Pause::Loading(prompt) | Pause::Prompt(prompt) => format!("waiting for an operator: {prompt}"),
+            Pause::Operator { .. } => "paused by an operator".into(),
+            Pause::Outage { .. } => "interrupted".into(),
+        };
+        self.change_state(State::Paused, &reason, turn);
+        self.enter(Phase::Paused(pause));
+    }
+
+    pub fn resume(&mut self, turn: &mut Turn) {
+        let (Phase::Paused(pause), Some(assessment)) = (&self.progress.phase, &self.brief.assessment) else { return };
+        if matches!(pause, Pause::Prompt(_)) {
+            self.progress.run.confirmed(&assessment.program);
+        }
+        self.record_pause(turn);
+        let has_recovered = std::mem::take(&mut self.working.must_take_over);
+        if has_recovered && self.outputs().next().is_some() {
+            turn.effects.actions.push(Action::TakeOver);
+        }
+        self.change_state(State::Running, if has_recovered { "recovered_from_checkpoint" } else { "resumed by an operator" }, turn);
+        self.enter(Phase::Working);
+        self.work(Duration::ZERO, turn);
+    }
+
+    /// Notes the present pause in the result, unless the plan called for it.
+    pub fn record_pause(&mut self, turn: &Turn) {
+        match &self.progress.phase {
+            Phase::Paused(Pause::Operator { by }) => self.record_interruption(format!("paused by {by}"), self.progress.waited, turn),
+            Phase::Paused(Pause::Outage { .. }) if !self.progress.waited.is_zero() => {
+                self.record_interruption("waiting for an operator after an outage".into(), self.progress.waited, turn);
+            }
+            _ => {}
+        }
+    }
+
+    /// Notes an interruption that ends now.
+    pub fn record_interruption(&mut self, cause: String, duration: Duration, turn: &Turn) {
+        let at = turn.world.now.checked_sub(duration).unwrap_or(turn.world.now);
+        self.progress.interruptions.push(Interruption { cause, at, duration, step: self.step_number() });
+    }
+
+    /// Counting from 1.
+    pub fn step_number(&self) -> usize {
+        self.brief.assessment.as_ref().map_or(0, |assessment| self.progress.run.step(&assessment.program) + 1)
+    }
+}

@@ -1,0 +1,107 @@
+//! Each session's files, in a folder of its own. A sealed file has one encrypted piece on each line.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::PathBuf;
+
+use sha2::{Digest, Sha256};
+use uuid::Uuid;
+
+use super::{Error, Sealer};
+use crate::files;
+use crate::hcp::Artifact;
+
+const SEALED: &str = ".sealed";
+
+pub struct Artifacts {
+    pub folder: PathBuf,
+    pub sealer: Sealer,
+}
+
+impl Artifacts {
+    pub fn write(&self, session: Uuid, name: &str, text: &str, is_secret: bool) -> Result<(), Error> {
+        let path = self.create_path(session, name, is_secret)?;
+        files::replace(&path, self.encode(session, name, text, is_secret)?.as_bytes()).map_err(Error::at(&path))
+    }
+
+    /// Adds a line, after `heading` if the file is new. The file is synced when it is listed.
+    pub fn append(&self, session: Uuid, name: &str, heading: &str, line: &str, is_secret: bool) -> Result<(), Error> {
+        let path = self.create_path(session, name, is_secret)?;
+        let mut file = files::open_lines(&path).map_err(Error::at(&path))?;
+        let is_new = file.metadata().map_err(Error::at(&path))?.len() == 0;
+        let text = if is_new { format!("{heading}\n{line}\n") } else { format!("{line}\n") };
+        file.write_all(self.encode(session, name, &text, is_secret)?.as_bytes()).map_err(Error::at(&path))
+    }
+
+    /// The session's files by name, with the size and checksum of what they hold.
+    pub fn list(&self, session: Uuid) -> Result<Vec<Artifact>, Error> {
+        let folder = self.folder.join(session.to_string());
+        let entries = match fs::read_dir(&folder) {
+            Err(fault) if fault.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
+            entries => entries.and_then(Iterator::collect::<io::Result<Vec<_>>>).map_err(Error::at(&folder))?,
+        };
+        let mut artifacts = Vec::new();
+        for entry in entries {
+            let stored = entry.file_name().to_string_lossy().into_owned();
+            let name = stored.strip_suffix(SEALED).unwrap_or(&stored);
+            if name.ends_with(".csv") {
+                File::open(entry.path()).and_then(|file| file.sync_all()).map_err(Error::at(&entry.path()))?;
+                let contents = self.read(session, name)?;
+                let (uri, checksum) = (format!("hcp://{session}/artifacts/{name}"), format!("sha256:{}", hex::encode(Sha256::digest(&contents))));
+                artifacts.push(Artifact { name: name.into(), media_type: "text/csv".into(), uri, size_bytes: contents.len() as u64, checksum });
+            }
+        }
+        File::open(&folder).and_then(|folder| folder.sync_all()).map_err(Error::at(&folder))?;
+        artifacts.sort_by(|a, b| a.name.cmp(&b.name));
+        Ok(artifacts)
+    }
+
+    /// `name` must be one that [`Self::list`] gave.
+    pub fn read(&self, session: Uuid, name: &str) -> Result<Vec<u8>, Error> {
+        let (plain, sealed) = (self.path(session, name, false), self.path(session, name, true));
+        if plain.exists() {
+            return fs::read(&plain).map_err(Error::at(&plain));
+        }
+        let lines = fs::read_to_string(&sealed).map_err(Error::at(&sealed))?;
+        let pieces: Result<Vec<_>, _> = lines.lines().map(|line| self.sealer.open_text(&format!("{session}/{name}"), line)).collect();
+        Ok(pieces?.concat())
+    }
+
+    fn encode(&self, session: Uuid, name: &str, text: &str, is_secret: bool) -> Result<String, Error> {
+        if is_secret { Ok(self.sealer.seal_as_text(&format!("{session}/{name}"), text.as_bytes())? + "\n") } else { Ok(text.into()) }
+    }
+
+    fn path(&self, session: Uuid, name: &str, is_secret: bool) -> PathBuf {
+        self.folder.join(format!("{session}/{name}{}", if is_secret { SEALED } else { "" }))
+    }
+
+    fn create_path(&self, session: Uuid, name: &str, is_secret: bool) -> Result<PathBuf, Error> {
+        let folder = self.folder.join(session.to_string());
+        if !folder.exists() {
+            files::create_private_folder(&folder).map_err(Error::at(&folder))?;
+        }
+        Ok(self.path(session, name, is_secret))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_line_torn_by_a_crash_is_dropped_whether_or_not_it_is_sealed() {
+        for is_secret in [false, true] {
+            let folder = tempfile::tempdir().unwrap();
+            let (artifacts, session) = (Artifacts { folder: folder.path().into(), sealer: Sealer::new(&[3; 32]) }, Uuid::nil());
+            artifacts.append(session, "samples.csv", "t", "1", is_secret).unwrap();
+            let path = artifacts.path(session, "samples.csv", is_secret);
+            File::options().append(true).open(&path).unwrap().write_all(&[b'9'; 1000]).unwrap();
+            artifacts.append(session, "samples.csv", "t", "2", is_secret).unwrap();
+
+            assert_eq!(artifacts.read(session, "samples.csv").unwrap(), b"t\n1\n2\n");
+            assert_eq!(fs::read(&path).unwrap() == b"t\n1\n2\n", !is_secret);
+            let listed = artifacts.list(session).unwrap().remove(0);
+            assert_eq!((listed.size_bytes, listed.checksum), (6, format!("sha256:{}", hex::encode(Sha256::digest("t\n1\n2\n")))));
+        }
+    }
+}
