@@ -21,5 +21,7 @@ macro_rules! text_form {
     };
 }
 
-mod site;
+pub mod site;
 mod socket;
+pub mod model;
+pub mod agent;

@@ -1,0 +1,226 @@
+//! Finds the numbers in a text, each with the unit that follows it.
+
+use std::ops::Range;
+
+use super::number::{self, opens_with};
+use crate::site::units::{Quantity, Unit, tidy};
+
+/// Longer than any unit, such as "degrees fahrenheit per minute".
+const MAX_UNIT_CHARS: usize = 32;
+
+#[derive(Debug)]
+pub struct Mention {
+    pub span: Range<usize>,
+    pub reading: Reading,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Reading {
+    Quantity(Quantity),
+    /// A number with no unit.
+    Bare(f64),
+    /// Something that measures the same as this unit, but whose value would be a guess.
+    Unclear(Unit),
+}
+
+/// `own_units` are recognised as well as those of the unit table.
+pub fn find(text: &str, own_units: &[&Unit]) -> Vec<Mention> {
+    let (mut mentions, mut at) = (Vec::new(), 0);
+    while at < text.len() {
+        match mention_at(text, at, own_units) {
+            Some(mention) => {
+                at = mention.span.end;
+                push(&mut mentions, mention, text);
+            }
+            None => at += skip(&text[at..]),
+        }
+    }
+    mentions
+}
+
+/// The length of the next word or sign. A word keeps its digits, so `H2` and `v1.5` hold no number.
+fn skip(text: &str) -> usize {
+    if !text.starts_with(char::is_alphabetic) {
+        return text.chars().next().map_or(1, char::len_utf8);
+    }
+    let is_inside = |&(at, c): &(usize, char)| {
+        c.is_alphanumeric()
+            || c == '.' && text[..at].ends_with(char::is_numeric) && text[at + 1..].starts_with(char::is_numeric)
+    };
+    text.char_indices().find(|next| !is_inside(next)).map_or(text.len(), |(at, _)| at)
+}
+
+fn mention_at(text: &str, start: usize, own_units: &[&Unit]) -> Option<Mention> {
+    let (before, rest) = text.split_at(start);
+    // Straight after a word or bracket, a dash or a stop is punctuation and not part of a number.
+    if before.ends_with(|c: char| c.is_alphanumeric() || c == ')') && !rest.starts_with(char::is_alphanumeric) {
+        return None;
+    }
+    let number = number::read(rest)?;
+    let mut end = start + number.length;
+    let Some((unit, length, is_clear)) = unit_at(&text[end..], own_units) else {
+        return number.value.map(|value| Mention { span: start..end, reading: Reading::Bare(value) });
+    };
+    end += length;
+    let mut value = number.value;
+    if let Some((fraction, length)) = number::added_fraction(&text[end..]) {
+        (value, end) = (value.map(|value| value + fraction), end + length);
+    }
+    let reading = match value {
+        Some(value) if is_clear && !has_loose_sign(before, rest) => Reading::Quantity(Quantity { value, unit }),
+        _ => Reading::Unclear(unit),
+    };
+    Some(Mention { span: start..end, reading })
+}
+
+/// Whether the number that opens `rest` is a tolerance, or has a sign that wasn't read with it.
+fn has_loose_sign(before: &str, rest: &str) -> bool {
+    let before = before.trim_end().to_lowercase();
+    ["±", "+/", "+/-", "+-", "−", "minus", "negative"].iter().any(|sign| before.ends_with(sign))
+        || before.ends_with('+') && rest.starts_with('-')
+}
+
+/// The longest unit that `text` starts with, the length of its spelling, and whether it is beyond doubt.
+fn unit_at(text: &str, own_units: &[&Unit]) -> Option<(Unit, usize, bool)> {
+    // A hyphen joins them in "a 30-minute hold".
+    let start =
+        text.len() - text.strip_prefix('-').unwrap_or(text.trim_start_matches([' ', '\u{a0}', '\u{202f}'])).len();
+    let ends = text[start..].char_indices().take(MAX_UNIT_CHARS).map(|(at, c)| start + at + c.len_utf8());
+    let ends: Vec<_> = ends.filter(|&end| is_boundary(&text[..end], &text[end..])).collect();
+    let spelled = ends.iter().rev().find_map(|&end| Some((spelling(&text[start..end], own_units)?, end)));
+    if let Some((unit, end)) = spelled {
+        // In "5 °C/mn", the part that is known is not the unit.
+        let goes_on = text[end..].strip_prefix('/').is_some_and(|per| per.starts_with(char::is_alphabetic));
+        return Some((unit, end, !goes_on));
+    }
+    let degrees = ["degrees", "degree", "deg", "°"].into_iter().find(|word| opens_with(&text[start..], word))?;
+    Some((Unit::known("°C")?, start + degrees.len(), false))
+}
+
+/// A unit can't end in a space, within a word, or within a number as "min-1" would in "min-10".
+fn is_boundary(before: &str, after: &str) -> bool {
+    let splits = |is_part: fn(char) -> bool| before.ends_with(is_part) && after.starts_with(is_part);
+    !(before.ends_with(char::is_whitespace) || splits(char::is_alphabetic) || splits(char::is_numeric))
+}
+
+fn spelling(text: &str, own_units: &[&Unit]) -> Option<Unit> {
+    let own = own_units.iter().find(|unit| unit.to_string() == text).map(|&unit| unit.clone());
+    let usual = [" a ", " an ", " each ", " every "]
+        .iter()
+        .fold(text.replace("° ", "°"), |text, per| text.replace(per, " per "));
+    own.or_else(|| Unit::known(&usual))
+}
+
+/// Appends a mention, first letting it and the one before change each other's meaning.
+fn push(mentions: &mut Vec<Mention>, next: Mention, text: &str) {
+    let Some(last) = mentions.last_mut() else { return mentions.push(next) };
+    let link = text[last.span.end..next.span.start].trim_matches(' ').to_lowercase();
+    let is_time = |quantity: &Quantity| quantity.unit.measures_same_as(&Unit::second());
+    let merged = match (&last.reading, link.as_str(), &next.reading) {
+        // "1 h 20 min"
+        (Reading::Quantity(large), "" | "and", Reading::Quantity(small))
+            if is_time(large) && is_finer(small, large) =>
+        {
+            let total =
+                large.to(&small.unit).map(|value| Quantity { value: tidy(value + small.value), ..small.clone() });
+            total.ok().map(Reading::Quantity)
+        }
+        // "1h30"
+        (Reading::Quantity(time), "", Reading::Bare(_)) if is_time(time) => Some(Reading::Unclear(time.unit.clone())),
+        // "from 0 to 5 V" states two quantities, but "10 to 15 min" leaves the choice open.
+        (&Reading::Bare(value), "to" | "and" | "or", Reading::Quantity(Quantity { unit, .. })) => {
+            if link == "to" && text[..last.span.start].to_lowercase().ends_with("from ") {
+                last.reading = Reading::Quantity(Quantity { value, unit: unit.clone() });
+                None
+            } else {
+                Some(Reading::Unclear(unit.clone()))
+            }
+        }
+        _ => None,
+    };
+    match merged {
+        Some(reading) => *last = Mention { span: last.span.start..next.span.end, reading },
+        None => mentions.push(next),
+    }
+}
+
+fn is_finer(a: &Quantity, b: &Quantity) -> bool {
+    Quantity { value: 1.0, unit: a.unit.clone() }.to(&b.unit).is_ok_and(|size| size < 1.0)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn found(text: &str) -> String {
+        let show = |mention: &Mention| match &mention.reading {
+            Reading::Quantity(quantity) => quantity.to_string(),
+            Reading::Bare(value) => value.to_string(),
+            Reading::Unclear(_) => format!("?{}", &text[mention.span.clone()]),
+        };
+        find(text, &[&"pH".parse().unwrap()]).iter().map(show).collect::<Vec<_>>().join("; ")
+    }
+
+    #[test]
+    fn finds_quantities_as_people_write_them() {
+        for (text, expected) in [
+            ("750C/30min, 1e-2 mbar", "750 °C; 30 min; 0.01 mbar"),
+            ("at 2,5 °C min−1 to 410 ° C.", "2.5 °C/min; 410 °C"),
+            ("5 °C a minute, 3 K per hour", "5 °C/min; 3 K/h"),
+            ("1 h 20 min, then 2h and 30s", "80 min; 7230 s"),
+            ("5 min 5 min", "5 min; 5 min"),
+            ("a twenty-minute hold", "20 min"),
+            ("half an hour, or an hour and a half", "0.5 h; 1.5 h"),
+            ("sweep from -1 to +5 V", "-1 V; 5 V"),
+            ("Ar-50 sccm, then (Ar),20 sccm", "50 sccm; 20 sccm"),
+            ("down to 6.5 pH", "6.5 pH"),
+        ] {
+            assert_eq!(found(text), expected, "{text}");
+        }
+    }
+
+    #[test]
+    fn names_and_labels_are_not_quantities() {
+        assert_eq!(found("MoS2 in H2 100 sccm, recipe v1.5 h"), "100 sccm");
+        assert_eq!(found("Step 2: load 3 samples, then a second one."), "2; 3; 1");
+    }
+
+    #[test]
+    fn a_doubtful_quantity_is_marked_and_never_half_read() {
+        for text in ["1,000 °C", "1h30", "10 to 15 min", "700-750 °C", "1/2 h", "600 degrees", "quarters of an hour"]
+        {
+            assert_eq!(found(text), format!("?{text}"));
+        }
+        assert_eq!(found("600 °C ± 5 K, +/-2 K, minus 3 °C"), "600 °C; ?5 K; ?-2 K; ?3 °C");
+        assert_eq!(found("5 °C/mn"), "?5 °C");
+    }
+
+    #[test]
+    fn no_text_causes_a_panic() {
+        let pieces = [
+            "1",
+            "0",
+            " ",
+            "-",
+            "−",
+            ".",
+            ",",
+            "e",
+            "°",
+            "C",
+            "h",
+            "/",
+            "a",
+            "İ",
+            "K",
+            "ten",
+            " and a half",
+            "½",
+            "\n",
+        ];
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..2000 {
+            found(&(0..10).map(|_| pieces[random.usize(..pieces.len())]).collect::<String>());
+        }
+    }
+}

@@ -1,0 +1,64 @@
+//! Turns a request in words into calls on a capability's skills. It only proposes; nothing here acts.
+//!
+//! Code finds the request's quantities (`request`), the model arranges skills and those quantities
+//! into steps (`decode`), and code checks the result and converts its units (`planner`).
+
+mod decode;
+mod mention;
+mod menu;
+mod number;
+mod planner;
+mod prompt;
+mod request;
+
+use std::time::Duration;
+
+use indexmap::IndexMap;
+
+use crate::model::{self, ClientError};
+
+pub use menu::{Example, Menu, Offer, Slot};
+
+/// One step of a plan.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Call {
+    pub skill: String,
+    /// Each in its slot's unit. Optional ones that the request didn't state are left out.
+    pub args: IndexMap<String, f64>,
+}
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum PlanError {
+    /// The request can't be planned. Says which words, and what to do.
+    #[error("{0}")]
+    Unsupported(String),
+    /// There is no model, or it died or hung. Gives the remedy.
+    #[error("{0}")]
+    Unavailable(String),
+}
+
+impl From<ClientError> for PlanError {
+    fn from(error: ClientError) -> Self {
+        match error {
+            ClientError::TooLong { .. } => Self::Unsupported(format!("{error}; shorten the request or split it")),
+            _ => Self::Unavailable(error.to_string()),
+        }
+    }
+}
+
+/// Plans with the local model, whose process starts on first use and ends when this is dropped.
+pub struct Agent {
+    model: model::Client,
+}
+
+impl Agent {
+    /// `deadline` bounds each exchange with the model; the first includes loading it and reading the menu.
+    pub fn new(cache: model::Cache, deadline: Duration) -> Self {
+        Self { model: model::Client::new(cache, deadline) }
+    }
+
+    /// Blocks until there is a plan of at least one step, or a reason why not.
+    pub fn plan(&mut self, menu: &Menu, intent: &str, inputs: &serde_json::Value) -> Result<Vec<Call>, PlanError> {
+        planner::plan(menu, intent, inputs, &mut |question| Ok(self.model.choose(question)?))
+    }
+}

@@ -1,0 +1,74 @@
+//! Where the model and its runtime live on disk.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use super::manifest::Manifest;
+use super::runtime;
+
+/// The variable that moves the cache.
+pub(super) const VARIABLE: &str = "LABHARNESS_CACHE";
+
+/// The folder that `model pull` fills.
+#[derive(Clone, Debug)]
+pub struct Cache {
+    root: PathBuf,
+}
+
+impl Cache {
+    /// `$LABHARNESS_CACHE`, else `labharness` in the XDG cache folder.
+    pub fn from_env() -> Self {
+        Self::locate(|name| std::env::var_os(name), std::env::home_dir())
+    }
+
+    fn locate(variable: impl Fn(&str) -> Option<OsString>, home: Option<PathBuf>) -> Self {
+        let path = |name| variable(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+        Self::at(path(VARIABLE).unwrap_or_else(|| {
+            // The XDG specification says to ignore a relative path.
+            let xdg = path("XDG_CACHE_HOME").filter(|folder| folder.is_absolute());
+            xdg.or(home.map(|home| home.join(".cache"))).unwrap_or("/var/cache".into()).join("labharness")
+        }))
+    }
+
+    pub(super) fn at(root: PathBuf) -> Self {
+        Self { root }
+    }
+
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
+    /// Whether the runtime and a whole model are there. It reads no weights, so it is quick.
+    pub fn is_ready(&self) -> bool {
+        self.library().is_file() && self.has_model()
+    }
+
+    pub(super) fn has_model(&self) -> bool {
+        Manifest::read(&self.model()).is_ok()
+    }
+
+    pub(super) fn model(&self) -> PathBuf {
+        self.root.join("model")
+    }
+
+    pub(super) fn library(&self) -> PathBuf {
+        self.root.join(runtime::library_name())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn root(variables: &[(&str, &str)]) -> PathBuf {
+        let variable = |name: &str| variables.iter().find(|v| v.0 == name).map(|v| v.1.into());
+        Cache::locate(variable, Some("/home/ada".into())).root
+    }
+
+    #[test]
+    fn own_variable_beats_xdg_which_beats_home() {
+        assert_eq!(root(&[(VARIABLE, "/own"), ("XDG_CACHE_HOME", "/xdg")]), Path::new("/own"));
+        assert_eq!(root(&[(VARIABLE, ""), ("XDG_CACHE_HOME", "/xdg")]), Path::new("/xdg/labharness"));
+        assert_eq!(root(&[("XDG_CACHE_HOME", "relative")]), Path::new("/home/ada/.cache/labharness"));
+    }
+}

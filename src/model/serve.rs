@@ -1,0 +1,81 @@
+//! The body of the model's process: confine, load, then answer questions until stdin ends.
+
+use std::io::{self, Write};
+
+use super::choose::choose;
+use super::engine::Engine;
+use super::manifest::{GRAPH, Manifest, TOKENIZER};
+use super::protocol::{Answer, Question, Turn};
+use super::vocabulary::Vocabulary;
+use super::{Cache, sandbox};
+
+#[derive(Debug, thiserror::Error)]
+enum Fault {
+    #[error("can't confine its process ({0}); it needs a kernel with seccomp filters, and leave to install one")]
+    Sandbox(io::Error),
+    #[error("can't load ONNX Runtime ({0}); it needs glibc 2.28 and libstdc++")]
+    Runtime(#[from] ort::LoadDynamicError),
+    #[error("can't load its files ({0}); delete the cache's `model` folder and run `labharness model pull`")]
+    Load(tokenizers::Error),
+    #[error("can't run ({0}); check that the box has 2 GB of memory free")]
+    Run(#[from] ort::Error),
+    #[error("can't read the question ({0})")]
+    Question(tokenizers::Error),
+}
+
+/// Serves the parent on stdin and stdout.
+///
+/// Call it before the process opens a file or starts a thread, since it closes every other descriptor.
+pub fn serve() -> io::Result<()> {
+    // A failure to start is reported as the answer, which carries its reason to whoever asked.
+    let mut server = Server::start(&Cache::from_env());
+    for line in io::stdin().lines() {
+        let line = line?;
+        let answer = match &mut server {
+            Ok(server) => server.answer(&line).unwrap_or_else(|fault| Answer::Failed(fault.to_string())),
+            Err(fault) => Answer::Failed(fault.to_string()),
+        };
+        writeln!(io::stdout(), "{}", serde_json::to_string(&answer)?)?;
+    }
+    Ok(())
+}
+
+struct Server {
+    vocabulary: Vocabulary,
+    engine: Engine,
+    context: usize,
+    /// The last chat and its tokens. A plan asks many questions about one chat.
+    chat: (Vec<Turn>, Vec<u32>),
+}
+
+impl Server {
+    fn start(cache: &Cache) -> Result<Self, Fault> {
+        sandbox::enter().map_err(Fault::Sandbox)?;
+        let folder = cache.model();
+        let shape = Manifest::read(&folder).map_err(|cause| Fault::Load(cause.into()))?.shape;
+        let vocabulary = Vocabulary::load(&folder.join(TOKENIZER)).map_err(Fault::Load)?;
+        let environment = ort::init_from(cache.library())?.with_telemetry(false).build()?;
+        let engine =
+            Engine::load(&environment, &folder.join(GRAPH), shape).map_err(|cause| Fault::Load(cause.into()))?;
+        sandbox::seal().map_err(Fault::Sandbox)?;
+        Ok(Self { vocabulary, engine, context: shape.context, chat: Default::default() })
+    }
+
+    fn answer(&mut self, line: &str) -> Result<Answer, Fault> {
+        let Question { chat, reply, options } = serde_json::from_str(line).map_err(|e| Fault::Question(e.into()))?;
+        if chat != self.chat.0 {
+            let tokens = self.vocabulary.chat(&chat).map_err(Fault::Question)?;
+            self.chat = (chat, tokens);
+        }
+        // Each option is encoded with the reply, so that tokens break where they would in ordinary text.
+        let options = options.iter().map(|option| self.vocabulary.text(&format!("{reply}{option}")));
+        let options = options.collect::<Result<Vec<_>, _>>().map_err(Fault::Question)?;
+        let prompt = self.chat.1.as_slice();
+        let tokens = prompt.len() + options.iter().map(Vec::len).max().unwrap_or(0);
+        if tokens > self.context {
+            return Ok(Answer::TooLong { tokens, limit: self.context });
+        }
+        let choice = choose(&options, |prefix| self.engine.logits(&[prompt, prefix].concat()))?;
+        choice.map(Answer::Chose).ok_or_else(|| Fault::Question("it has no options".into()))
+    }
+}
