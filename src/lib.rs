@@ -21,7 +21,7 @@ macro_rules! text_form {
     };
 }
 
+pub mod agent;
+pub mod model;
 pub mod site;
 mod socket;
-pub mod model;
-pub mod agent;

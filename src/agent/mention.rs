@@ -197,26 +197,9 @@ mod tests {
 
     #[test]
     fn no_text_causes_a_panic() {
+        #[rustfmt::skip]
         let pieces = [
-            "1",
-            "0",
-            " ",
-            "-",
-            "−",
-            ".",
-            ",",
-            "e",
-            "°",
-            "C",
-            "h",
-            "/",
-            "a",
-            "İ",
-            "K",
-            "ten",
-            " and a half",
-            "½",
-            "\n",
+            "1", "0", " ", "-", "−", ".", ",", "e", "°", "C", "h", "/", "a", "İ", "K", "ten", " and a half", "½", "\n",
         ];
         let mut random = fastrand::Rng::with_seed(1);
         for _ in 0..2000 {

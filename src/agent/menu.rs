@@ -4,6 +4,7 @@ use super::decode::Draft;
 use super::request::Request;
 use crate::site::units::{Quantity, Unit};
 
+/// All that the model is told about a capability.
 #[derive(Clone, Debug)]
 pub struct Menu {
     pub description: String,
@@ -11,6 +12,7 @@ pub struct Menu {
     pub examples: Vec<Example>,
 }
 
+/// A skill that a plan may call.
 #[derive(Clone, Debug)]
 pub struct Offer {
     pub name: String,
@@ -18,6 +20,7 @@ pub struct Offer {
     pub params: Vec<Slot>,
 }
 
+/// A skill's parameter. It takes any quantity that converts to its unit.
 #[derive(Clone, Debug)]
 pub struct Slot {
     pub name: String,
@@ -25,6 +28,7 @@ pub struct Slot {
     pub required: bool,
 }
 
+/// A request, with the plan that the model should give for it.
 #[derive(Clone, Debug)]
 pub struct Example {
     pub intent: String,

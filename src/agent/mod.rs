@@ -11,7 +11,7 @@ mod planner;
 mod prompt;
 mod request;
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use indexmap::IndexMap;
 
@@ -27,6 +27,7 @@ pub struct Call {
     pub args: IndexMap<String, f64>,
 }
 
+/// Why there is no plan.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum PlanError {
     /// The request can't be planned. Says which words, and what to do.
@@ -49,16 +50,18 @@ impl From<ClientError> for PlanError {
 /// Plans with the local model, whose process starts on first use and ends when this is dropped.
 pub struct Agent {
     model: model::Client,
+    deadline: Duration,
 }
 
 impl Agent {
-    /// `deadline` bounds each exchange with the model; the first includes loading it and reading the menu.
+    /// `deadline` bounds each whole plan. The first includes loading the model and reading the menu.
     pub fn new(cache: model::Cache, deadline: Duration) -> Self {
-        Self { model: model::Client::new(cache, deadline) }
+        Self { model: model::Client::new(cache), deadline }
     }
 
     /// Blocks until there is a plan of at least one step, or a reason why not.
     pub fn plan(&mut self, menu: &Menu, intent: &str, inputs: &serde_json::Value) -> Result<Vec<Call>, PlanError> {
-        planner::plan(menu, intent, inputs, &mut |question| Ok(self.model.choose(question)?))
+        let due = Instant::now() + self.deadline;
+        planner::plan(menu, intent, inputs, &mut |question| Ok(self.model.choose(question, due)?))
     }
 }

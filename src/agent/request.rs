@@ -2,6 +2,8 @@
 //!
 //! Each quantity is rewritten in the spelling that a plan uses, so the model only has to copy it.
 
+use std::collections::BTreeMap;
+
 use serde_json::{Map, Value};
 
 use super::mention::{self, Reading};
@@ -98,8 +100,10 @@ impl Reader<'_> {
         self.request.quantities.push(Stated { quantity, words });
     }
 
+    /// Reads in order of name, so that a plan doesn't depend on how the caller's JSON library orders keys.
     fn fields(&mut self, parent: &str, fields: &Map<String, Value>) -> Result<(), String> {
-        fields.iter().try_for_each(|(key, value)| self.input(&format!("{parent}{key}"), value))
+        let sorted: BTreeMap<_, _> = fields.iter().collect();
+        sorted.into_iter().try_for_each(|(key, value)| self.input(&format!("{parent}{key}"), value))
     }
 
     fn input(&mut self, name: &str, value: &Value) -> Result<(), String> {
@@ -178,6 +182,12 @@ mod tests {
         assert_eq!(offered("Bake", json!({ "at": "725 °C" })), ["725 °C"]);
         assert_eq!(offered("Bake", json!({ "hold": [{ "for": { "value": 2, "unit": "h" } }] })), ["2 h"]);
         assert_eq!(offered("Bake", json!({ "at": { "min": 700, "max": 750, "unit": "celsius" } })), ["725 °C"]);
+    }
+
+    #[test]
+    fn the_order_of_the_inputs_changes_nothing() {
+        let text = |inputs| read("Bake", inputs).unwrap().text;
+        assert_eq!(text(json!({ "for": "2 h", "at": "90 C" })), text(json!({ "at": "90 C", "for": "2 h" })));
     }
 
     #[test]

@@ -4,21 +4,22 @@ use std::io::{self, BufRead, BufReader, Read, Write};
 use std::path::PathBuf;
 use std::process::{Child, ChildStdin, ChildStdout, Command, Stdio};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
-use std::time::Duration;
+use std::time::Instant;
 
-use super::cache::{self, Cache};
 use super::protocol::{Answer, Choice, Question};
+use super::{Cache, launch};
 
 const MAX_ANSWER_BYTES: u64 = 64 << 10;
 
+/// Why a question got no answer.
 #[derive(Debug, thiserror::Error)]
 pub enum ClientError {
     #[error("there is no model in {}; run `labharness model pull`, or send explicit steps", .0.display())]
     Missing(PathBuf),
-    #[error("can't start the model's process: {0}; restart labharness if it was upgraded while running")]
+    #[error("can't start the model's process: {0}; check that the box has memory free and /proc mounted")]
     Spawn(io::Error),
-    #[error("the model gave no answer in {0:?} and was stopped; try again when the box is less busy")]
-    Hung(Duration),
+    #[error("the model didn't answer in time and was stopped; try again when the box is less busy")]
+    Hung,
     #[error("the model's process ended ({0}); check that the box has 2 GB of memory free, and try again")]
     Died(String),
     #[error("the model {0}")]
@@ -30,20 +31,20 @@ pub enum ClientError {
 /// A blocking client. Dropping it kills the process.
 pub struct Client {
     cache: Cache,
-    deadline: Duration,
     process: Option<Process>,
 }
 
 impl Client {
-    /// `deadline` applies to each question. The first also pays for loading the model and reading the whole chat.
-    pub fn new(cache: Cache, deadline: Duration) -> Self {
-        Self { cache, deadline, process: None }
+    /// Starts nothing: the first question pays for loading the model.
+    pub fn new(cache: Cache) -> Self {
+        Self { cache, process: None }
     }
 
-    pub fn choose(&mut self, question: &Question) -> Result<Choice, ClientError> {
+    /// Blocks until the model answers, or kills its process at `deadline`.
+    pub fn choose(&mut self, question: &Question, deadline: Instant) -> Result<Choice, ClientError> {
         self.process.take_if(|process| process.has_ended());
         let mut process = self.process.take().map_or_else(|| self.start(), Ok)?;
-        let outcome = process.ask(question, self.deadline);
+        let outcome = process.ask(question, deadline);
         // After any other outcome its state is unknown, so it is dropped and the next question starts afresh.
         if matches!(outcome, Ok(_) | Err(ClientError::TooLong { .. })) {
             self.process = Some(process);
@@ -55,12 +56,7 @@ impl Client {
         if !self.cache.is_ready() {
             return Err(ClientError::Missing(self.cache.root().into()));
         }
-        let mut command = Command::new(std::env::current_exe().map_err(ClientError::Spawn)?);
-        // The daemon's environment may hold the broker's password.
-        command.args(["model", "serve"]).env_clear();
-        command.env(cache::VARIABLE, self.cache.root()).env("ORT_DISABLE_TELEMETRY", "1");
-        command.envs(std::env::var_os("LD_LIBRARY_PATH").map(|folders| ("LD_LIBRARY_PATH", folders)));
-        Process::spawn(command).map_err(ClientError::Spawn)
+        Process::spawn(launch::command(&self.cache)).map_err(ClientError::Spawn)
     }
 }
 
@@ -76,6 +72,7 @@ impl Process {
         let (questions, asked) = mpsc::channel();
         let (answered, answers) = mpsc::channel();
         let (started, child) = mpsc::channel();
+        launch::die_with_parent(&mut command);
         // The child dies with the thread that spawned it, so that must be this one and not the caller's.
         std::thread::Builder::new().name("model".into()).spawn(move || {
             let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn();
@@ -91,11 +88,12 @@ impl Process {
         !matches!(self.child.try_wait(), Ok(None))
     }
 
-    fn ask(&mut self, question: &Question, deadline: Duration) -> Result<Choice, ClientError> {
+    fn ask(&mut self, question: &Question, deadline: Instant) -> Result<Choice, ClientError> {
         // If the relay has ended, the receiver says so.
         let _ = self.questions.send(serde_json::to_string(question).expect("a question is plain text") + "\n");
-        let line = self.answers.recv_timeout(deadline).map_err(|error| match error {
-            RecvTimeoutError::Timeout => ClientError::Hung(deadline),
+        let patience = deadline.saturating_duration_since(Instant::now());
+        let line = self.answers.recv_timeout(patience).map_err(|error| match error {
+            RecvTimeoutError::Timeout => ClientError::Hung,
             RecvTimeoutError::Disconnected => ClientError::Died(self.stop()),
         })?;
         match serde_json::from_str(&line) {
@@ -134,19 +132,26 @@ fn relay(questions: Receiver<String>, mut stdin: ChildStdin, stdout: ChildStdout
 
 #[cfg(test)]
 mod tests {
+    use std::time::Duration;
+
+    use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
+    use nix::unistd::Pid;
+
     use super::*;
 
-    const PATIENT: Duration = Duration::from_secs(60);
+    fn distant() -> Instant {
+        Instant::now() + Duration::from_secs(600)
+    }
 
     /// A client whose process is a shell script, and whose cache is empty.
-    fn client(script: &str, deadline: Duration) -> Client {
+    fn client(script: &str) -> Client {
         let mut command = Command::new("sh");
         command.args(["-c", script]);
-        Client { cache: Cache::at("/nonexistent".into()), deadline, process: Some(Process::spawn(command).unwrap()) }
+        Client { cache: Cache::at("/nonexistent".into()), process: Some(Process::spawn(command).unwrap()) }
     }
 
     fn answering(answer: &str) -> Client {
-        client(&format!("while read -r question; do echo '{answer}'; done"), PATIENT)
+        client(&format!("while read -r question; do echo '{answer}'; done"))
     }
 
     fn question(reply_bytes: usize) -> Question {
@@ -157,28 +162,35 @@ mod tests {
     fn one_process_answers_many_questions() {
         let mut client = answering(r#"{"chose": {"index": 1, "confidence": 0.5}}"#);
         for _ in 0..3 {
-            assert_eq!(client.choose(&question(1)).unwrap(), Choice { index: 1, confidence: 0.5 });
+            assert_eq!(client.choose(&question(1), distant()).unwrap(), Choice { index: 1, confidence: 0.5 });
         }
     }
 
     #[test]
+    fn the_process_outlives_the_thread_that_first_asked() {
+        let first_caller = std::thread::spawn(|| answering(r#"{"chose": {"index": 0, "confidence": 1}}"#));
+        first_caller.join().unwrap().choose(&question(1), distant()).unwrap();
+    }
+
+    #[test]
     fn a_stopped_process_is_killed_even_when_the_question_overfills_the_pipe() {
-        let mut client = client("kill -STOP $$", Duration::from_millis(50));
-        let entry = PathBuf::from(format!("/proc/{}", client.process.as_ref().unwrap().child.id()));
-        assert!(matches!(client.choose(&question(1 << 20)), Err(ClientError::Hung(_))));
-        assert!(!entry.exists());
+        let mut client = client("kill -STOP $$");
+        let pid = Pid::from_raw(client.process.as_ref().unwrap().child.id().cast_signed());
+        assert!(matches!(waitpid(pid, Some(WaitPidFlag::WUNTRACED)), Ok(WaitStatus::Stopped(..))));
+        assert!(matches!(client.choose(&question(1 << 20), Instant::now()), Err(ClientError::Hung)));
+        assert!(!PathBuf::from(format!("/proc/{pid}")).exists());
     }
 
     #[test]
     fn after_a_death_the_next_question_starts_afresh() {
-        let mut client = client("read -r question; exit 3", PATIENT);
-        assert!(matches!(client.choose(&question(1)), Err(ClientError::Died(_))));
-        assert!(client.choose(&question(1)).unwrap_err().to_string().contains("labharness model pull"));
+        let mut client = client("read -r question; exit 3");
+        assert!(matches!(client.choose(&question(1), distant()), Err(ClientError::Died(_))));
+        assert!(client.choose(&question(1), distant()).unwrap_err().to_string().contains("labharness model pull"));
     }
 
     #[test]
     fn a_choice_that_was_not_offered_is_rejected() {
         let mut client = answering(r#"{"chose": {"index": 2, "confidence": 1}}"#);
-        assert!(matches!(client.choose(&question(1)), Err(ClientError::Failed(_))));
+        assert!(matches!(client.choose(&question(1), distant()), Err(ClientError::Failed(_))));
     }
 }

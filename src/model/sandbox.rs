@@ -6,7 +6,7 @@
 use std::{fs, io};
 
 use nix::libc;
-use nix::sys::{prctl, signal::Signal};
+use nix::sys::prctl;
 use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
 
 const LOWEST_PRIORITY: libc::c_int = 19;
@@ -29,10 +29,10 @@ const COMPUTATION: &[libc::c_long] = &[
     libc::SYS_exit, libc::SYS_exit_group,
 ];
 
-/// Ties the process to its parent, puts it last in line for processor and memory, and cuts off the network.
+/// Names the process, puts it last in line for processor and memory, and cuts off the network.
 pub fn enter() -> io::Result<()> {
-    // If the parent is already gone, the end of stdin stops the process instead.
-    prctl::set_pdeathsig(Signal::SIGKILL)?;
+    // Started through /proc/self/exe, it would otherwise be listed as "exe".
+    prctl::set_name(c"labharness-llm")?;
     // SAFETY: the call takes no pointers. Threads that start later inherit the priority.
     nix::errno::Errno::result(unsafe { libc::setpriority(libc::PRIO_PROCESS, 0, LOWEST_PRIORITY) })?;
     // Short of memory, the kernel should take this process and spare the guard. Some containers forbid asking.

@@ -1,17 +1,18 @@
 //! The body of the model's process: confine, load, then answer questions until stdin ends.
 
 use std::io::{self, Write};
+use std::os::unix::process::CommandExt;
 
 use super::choose::choose;
 use super::engine::Engine;
 use super::manifest::{GRAPH, Manifest, TOKENIZER};
 use super::protocol::{Answer, Question, Turn};
 use super::vocabulary::Vocabulary;
-use super::{Cache, sandbox};
+use super::{Cache, launch, sandbox};
 
 #[derive(Debug, thiserror::Error)]
 enum Fault {
-    #[error("can't confine its process ({0}); it needs a kernel with seccomp filters, and leave to install one")]
+    #[error("can't confine its process ({0}); it needs a kernel with seccomp filters, and permission to install one")]
     Sandbox(io::Error),
     #[error("can't load ONNX Runtime ({0}); it needs glibc 2.28 and libstdc++")]
     Runtime(#[from] ort::LoadDynamicError),
@@ -27,8 +28,13 @@ enum Fault {
 ///
 /// Call it before the process opens a file or starts a thread, since it closes every other descriptor.
 pub fn serve() -> io::Result<()> {
+    let cache = Cache::from_env();
+    if !launch::telemetry_is_off() {
+        // Someone ran the command by hand. Start again as the client would have started it.
+        return Err(launch::command(&cache).exec());
+    }
     // A failure to start is reported as the answer, which carries its reason to whoever asked.
-    let mut server = Server::start(&Cache::from_env());
+    let mut server = Server::start(&cache);
     for line in io::stdin().lines() {
         let line = line?;
         let answer = match &mut server {
