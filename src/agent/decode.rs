@@ -217,8 +217,9 @@ impl<'m> Decoder<'m, '_, '_> {
             1 => Choice { index: 0, confidence: 1.0 },
             _ => (self.ask)(&Question { chat: self.chat.into(), reply, options: moves.keys().cloned().collect() })?,
         };
-        let chosen = moves.swap_remove_index(choice.index).filter(|_| choice.confidence >= MIN_CONFIDENCE);
-        Ok(chosen.map_or(Move::Refuse, |(_, meaning)| meaning))
+        let Some((text, meaning)) = moves.swap_remove_index(choice.index) else { return Ok(Move::Refuse) };
+        tracing::debug!(text, choice.confidence, "the model chose");
+        Ok(if choice.confidence >= MIN_CONFIDENCE { meaning } else { Move::Refuse })
     }
 
     fn not_understood(&self) -> PlanError {

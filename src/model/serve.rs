@@ -18,7 +18,7 @@ enum Fault {
     Runtime(#[from] ort::LoadDynamicError),
     #[error("can't load its files ({0}); delete the cache's `model` folder and run `labharness model pull`")]
     Load(tokenizers::Error),
-    #[error("can't run ({0}); check that the box has 2 GB of memory free")]
+    #[error("can't run ({0}); check that the box has 2.5 GB of memory free")]
     Run(#[from] ort::Error),
     #[error("can't read the question ({0})")]
     Question(tokenizers::Error),

@@ -161,7 +161,8 @@ impl Llama<'_> {
         let normal = self.normalize(&module("input_layernorm"), state)?;
         let parts = [("q", width), ("k", kv_heads * head_size), ("v", kv_heads * head_size)];
         let parts = parts.map(|(part, rows)| (module(&format!("self_attn.{part}_proj")), rows));
-        let packed = self.project(&parts, width, Bits::Four, &normal)?;
+        // At 4 bits, these three cause more of the error in the logits than all the other matrices together.
+        let packed = self.project(&parts, width, Bits::Eight, &normal)?;
 
         let [(past_key, present_key), (past_value, present_value)] = kv_names(layer);
         let [mixed, key, value] = self.graph.apply_many(
