@@ -21,12 +21,19 @@ macro_rules! text_form {
     };
 }
 
+mod agent;
 mod analysis;
+mod broker;
+mod caller;
+mod cli;
+mod console;
+mod daemon;
 mod files;
 mod gate;
 mod guard;
 mod hcp;
 mod instrument;
+mod model;
 mod procedure;
 mod rules;
 mod session;
@@ -34,3 +41,5 @@ mod sim;
 mod site;
 mod socket;
 mod store;
+
+pub use cli::main;

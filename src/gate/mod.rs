@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 pub use self::token::{Grant, TokenKey};
 use crate::hcp::{self, PeerId, ReasonCode, Rejection, Risk, Task};
 use crate::procedure::{self, Call, Program};
+pub use crate::rules::Refusal;
 use crate::rules::risk;
 pub use crate::rules::envelope::describe as envelope;
 use crate::site::capability::Capability;

@@ -27,7 +27,7 @@ use indexmap::IndexMap;
 
 pub use self::latch::{Latch, LatchFile, Trip};
 pub use self::thread::Guard;
-use crate::rules::Readings;
+use crate::rules::{Readings, Refusal};
 use crate::site::driver::Value;
 
 /// Counts trips. A task's writes carry the count from when it began, so that a reset can't revive it.
@@ -55,17 +55,6 @@ pub type Answer = Result<Option<Value>, Refusal>;
 /// Called on the guard's thread, so it must not block.
 pub type Reply = Box<dyn FnOnce(Answer) + Send>;
 
-#[derive(Clone, Debug, PartialEq, thiserror::Error)]
-pub enum Refusal {
-    #[error("{0}")]
-    Unsafe(String),
-    /// Asking again later may work.
-    #[error("{0}")]
-    NotYet(String),
-    #[error("{0}")]
-    Failed(String),
-}
-
 /// Something that people, or the audit log, should hear of.
 #[derive(Clone, Debug)]
 pub enum Notice {
@@ -90,6 +79,8 @@ pub struct Snapshot {
     pub last_trip: Option<Trip>,
     /// Hazards that can't be used until staff do something, each with the reason.
     pub unavailable: IndexMap<String, String>,
+    /// Hazards that aren't verified to be off.
+    pub live: Vec<String>,
     /// The outputs that a safe sequence has in hand.
     pub busy: BTreeSet<String>,
     pub activity: Activity,

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::io;
 use std::path::PathBuf;
 use std::sync::{Arc, mpsc};
+use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwap;
@@ -32,6 +33,7 @@ enum Message {
 pub struct Guard {
     inbox: mpsc::Sender<Message>,
     snapshot: Arc<ArcSwap<Snapshot>>,
+    thread: Arc<JoinHandle<()>>,
 }
 
 struct Post {
@@ -70,8 +72,24 @@ impl Guard {
         let snapshot = Arc::new(ArcSwap::from_pointee(warden.snapshot(now)));
         let recorder = Recorder::start(site.clone(), latch_file, trips_folder, notify)?;
         let post = Post { site, warden, buses, snapshot: snapshot.clone(), published: now, history: VecDeque::new(), recorder, recorded };
-        std::thread::Builder::new().name("guard".into()).spawn(move || post.keep(&messages))?;
-        Ok(Self { inbox, snapshot })
+        let thread = std::thread::Builder::new().name("guard".into()).spawn(move || post.keep(&messages))?.into();
+        Ok(Self { inbox, snapshot, thread })
+    }
+
+    pub fn is_running(&self) -> bool {
+        !self.thread.is_finished()
+    }
+
+    /// Whether a snapshot came to pass `is_done` before `patience` ran out.
+    pub fn wait_for(&self, patience: Duration, is_done: impl Fn(&Snapshot) -> bool) -> bool {
+        let deadline = Instant::now() + patience;
+        while !is_done(&self.snapshot()) {
+            if Instant::now() >= deadline {
+                return false;
+            }
+            std::thread::sleep(CYCLE / 4);
+        }
+        true
     }
 
     pub fn snapshot(&self) -> Arc<Snapshot> {

@@ -280,6 +280,7 @@ impl Warden {
             era: self.era,
             last_trip: self.last_trip.clone(),
             unavailable,
+            live: self.site.profile.hazards.keys().filter(|hazard| self.outputs.may_be_live(hazard)).cloned().collect(),
             busy: self.site.profile.outputs.keys().filter(is_busy).cloned().collect(),
             activity: self.activity(),
         }

@@ -12,3 +12,15 @@ mod watch;
 pub use interlock::window;
 pub use senses::{Doubt, Evidence, Readings, Senses};
 pub use watch::{Verdict, Watch};
+
+/// Why the guard didn't do something.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum Refusal {
+    #[error("{0}")]
+    Unsafe(String),
+    /// Asking again later may work.
+    #[error("{0}")]
+    NotYet(String),
+    #[error("{0}")]
+    Failed(String),
+}

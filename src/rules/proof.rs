@@ -9,7 +9,8 @@ use serde_json::json;
 use sha2::{Digest, Sha256};
 
 use crate::site::Site;
-use crate::site::profile::DEFAULT_SEQUENCE;
+use crate::site::profile::{Condition, DEFAULT_SEQUENCE, Proof, Settings, all_of};
+use crate::site::units::Time;
 
 /// A passed proof test.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -25,11 +26,19 @@ pub struct Record {
 pub type Records = IndexMap<String, Record>;
 
 /// Something to prove: an interlock, a permissive, or an output's watchdog.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Subject {
     /// What it latches as.
     pub name: String,
     pub hazards: Vec<String>,
+    /// When it trips, in words.
+    pub condition: String,
+    pub sequence: String,
+    /// What a person does to trip it, once the box has set the outputs in `with`.
+    pub how: String,
+    pub with: Settings,
+    /// For a watchdog, its output and its time.
+    pub watchdog: Option<(String, Time)>,
     /// Of the rule, its sensors and their wiring, and the steps and outputs through which it acts.
     pub fingerprint: String,
 }
@@ -41,30 +50,45 @@ pub fn watchdog_name(output: &str) -> String {
 
 pub fn subjects(site: &Site) -> Vec<Subject> {
     let profile = &site.profile;
-    let subject = |name: String, hazards: Vec<String>, rule: serde_json::Value, sensors: Vec<&str>, sequence: &str| {
-        let sequence = &profile.sequences[sequence];
-        let names = sequence.steps.iter().chain(&sequence.until_at_rest).chain(&sequence.purge);
-        let steps: Vec<_> = names.map(|step| &profile.steps[step]).collect();
-        let written = steps.iter().flat_map(|step| step.means().flatten()).map(|(name, _)| name.as_str());
-        let verified = steps.iter().flat_map(|step| &step.verify).map(|test| test.channel.as_str());
-        let channels: BTreeSet<_> = sensors.into_iter().chain(written).chain(verified).collect();
-        let wiring: Vec<_> = channels.into_iter().map(|channel| wiring(site, channel)).collect();
-        let entries: Vec<_> = hazards.iter().map(|hazard| &profile.hazards[hazard]).collect();
-        let mut covered = json!([rule, entries, sequence, steps, wiring]);
-        covered.sort_all_objects();
-        Subject { name, hazards, fingerprint: hex::encode(Sha256::digest(covered.to_string())) }
+    let of_rule = |name: &String, hazards, condition: String, sequence: &String, proof: &Proof| {
+        let how = proof.how.clone().unwrap_or_else(|| format!("Bring about {condition}."));
+        Subject { name: name.clone(), hazards, condition, sequence: sequence.clone(), how, with: proof.with.clone(), ..Subject::default() }
     };
     let interlocks = profile.interlocks.iter().map(|(name, rule)| {
-        subject(name.clone(), rule.protects.clone(), json!(rule), rule.channels().collect(), &rule.sequence)
+        of_rule(name, rule.protects.clone(), rule.condition(), &rule.sequence, &rule.proof).covering(site, json!(rule), rule.channels())
     });
     let permissives = profile.permissives.iter().map(|(name, rule)| {
-        let sensors = rule.needs.iter().map(|need| need.channel.as_str()).collect();
-        subject(name.clone(), vec![rule.allows.clone()], json!(rule), sensors, &rule.sequence)
+        let condition = format!("the loss of {} under {}", all_of(&rule.needs), rule.allows);
+        let sensors = rule.needs.iter().map(|need| need.channel.as_str());
+        of_rule(name, vec![rule.allows.clone()], condition, &rule.sequence, &rule.proof).covering(site, json!(rule), sensors)
     });
-    let watchdogs = profile.outputs.iter().filter(|(_, output)| output.watchdog.is_some()).map(|(name, output)| {
-        subject(watchdog_name(name), output.hazard.iter().cloned().collect(), json!(output), vec![name], DEFAULT_SEQUENCE)
+    let watchdogs = profile.outputs.iter().filter_map(|(name, output)| {
+        let (term, allowing) = (output.watchdog?, profile.permissives.values().filter(|rule| Some(&rule.allows) == output.hazard.as_ref()));
+        let subject = Subject {
+            name: watchdog_name(name),
+            hazards: output.hazard.iter().cloned().collect(),
+            condition: format!("{name} dropping out, as it must when unfed for {term}"),
+            sequence: DEFAULT_SEQUENCE.into(),
+            how: format!("Watch {name} stay on, and then drop out by itself."),
+            with: allowing.flat_map(|rule| rule.proof.with.clone()).chain([(name.clone(), true.into())]).collect(),
+            watchdog: Some((name.clone(), term)),
+            fingerprint: String::new(),
+        };
+        Some(subject.covering(site, json!(output), [name.as_str()].into_iter()))
     });
     interlocks.chain(permissives).chain(watchdogs).collect()
+}
+
+/// Lowers a run-time or total limit, for its own proof test only, to what a few seconds reach.
+pub fn hasten(site: &mut Site, subject: &Subject) {
+    let process_s = 3.0 * site.speed();
+    let rate_of = |channel: &str| subject.with.get(site.profile.output_behind(channel)?.0).map(|level| level.value);
+    let rate = site.profile.interlocks.get(&subject.name).and_then(|rule| rate_of(rule.sensors().next()?));
+    match site.profile.interlocks.get_mut(&subject.name).map(|rule| &mut rule.trips_on) {
+        Some(Condition::RunTime(limit)) => *limit = Time::seconds(process_s as u64).min(*limit),
+        Some(Condition::Total { above, .. }) => above.value = rate.map_or(above.value / 1000.0, |rate| rate * process_s).min(above.value),
+        _ => {}
+    }
 }
 
 /// Everything between a channel's name and the wire.
@@ -82,6 +106,20 @@ fn wiring(site: &Site, channel: &str) -> serde_json::Value {
 }
 
 impl Subject {
+    fn covering<'a>(self, site: &'a Site, rule: serde_json::Value, sensors: impl Iterator<Item = &'a str>) -> Self {
+        let (profile, sequence) = (&site.profile, &site.profile.sequences[&self.sequence]);
+        let names = sequence.steps.iter().chain(&sequence.until_at_rest).chain(&sequence.purge);
+        let steps: Vec<_> = names.map(|step| &profile.steps[step]).collect();
+        let written = steps.iter().flat_map(|step| step.means().flatten()).map(|(name, _)| name.as_str());
+        let verified = steps.iter().flat_map(|step| &step.verify).map(|test| test.channel.as_str());
+        let channels: BTreeSet<_> = sensors.chain(written).chain(verified).collect();
+        let wiring: Vec<_> = channels.into_iter().map(|channel| wiring(site, channel)).collect();
+        let hazards: Vec<_> = self.hazards.iter().map(|hazard| &profile.hazards[hazard]).collect();
+        let mut covered = json!([rule, hazards, sequence, steps, wiring]);
+        covered.sort_all_objects();
+        Self { fingerprint: hex::encode(Sha256::digest(covered.to_string())), ..self }
+    }
+
     /// Its record, unless what that covered has changed since.
     pub fn proof<'a>(&self, records: &'a Records) -> Option<&'a Record> {
         records.get(&self.name).filter(|record| record.covers == self.fingerprint)

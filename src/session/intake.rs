@@ -149,16 +149,16 @@ impl Session {
         }
     }
 
-    /// Whether there was still anything to abort.
-    pub fn abort(&mut self, by: &str, reason: &str, turn: &mut Turn) -> bool {
-        match self.progress.phase {
-            Phase::Planning | Phase::Queued | Phase::AwaitingApproval => {
-                self.enter(Phase::Refused(Rejection::new(ReasonCode::Withdrawn, format!("withdrawn before it started: {reason}"))));
-            }
-            Phase::Working | Phase::Paused(_) | Phase::Withheld(..) => self.end(Outcome::Aborted { reason: reason.into() }, turn),
-            Phase::Refused(_) | Phase::Closing(_) | Phase::Unloading(_) | Phase::Gone => return false,
+    pub fn can_be_aborted(&self) -> bool {
+        !matches!(self.progress.phase, Phase::Refused(_) | Phase::Closing(_) | Phase::Unloading(_) | Phase::Gone)
+    }
+
+    pub fn abort(&mut self, by: &str, reason: &str, turn: &mut Turn) {
+        match self.progress.state {
+            _ if !self.can_be_aborted() => return,
+            State::Pending => self.enter(Phase::Refused(Rejection::new(ReasonCode::Withdrawn, format!("withdrawn before it started: {reason}")))),
+            _ => self.end(Outcome::Aborted { reason: reason.into() }, turn),
         }
         self.audit("aborted", by, json!({"reason": reason}), turn);
-        true
     }
 }

@@ -37,7 +37,7 @@ pub use self::operator::Verb;
 use self::record::{Phase, Session};
 pub use self::record::{Archive, BRIEFS, Brief, Progress, Receipt, archive_key, progress_key, receipt_key};
 pub use self::view::View;
-use crate::gate::{Origin, TokenKey};
+use crate::gate::{Origin, Refusal, TokenKey};
 use crate::hcp::{Abort, Artifact, Rejection, Submission};
 use crate::procedure::{Call, Reading};
 use crate::site::Site;
@@ -54,14 +54,6 @@ pub enum Input {
     Collected { session: Uuid, artifacts: Vec<Artifact> },
     /// This much real time has passed.
     Tick(Duration),
-}
-
-/// Why the bench didn't do something.
-#[derive(Clone, Debug)]
-pub enum Refusal {
-    Unsafe(String),
-    NotYet(String),
-    Failed(String),
 }
 
 /// How things stand outside the sessions.
@@ -148,6 +140,10 @@ impl Sessions {
     /// Carries out an operator's verb on the session whose id begins with `id`, and says what came of it.
     pub fn operate(&mut self, verb: Verb, id: &str, by: &str, world: &World) -> (Result<String, String>, Effects) {
         self.take_turn(world, |live, turn| operator::find(live, id)?.operate(verb, by, turn))
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.live.is_empty()
     }
 
     pub fn views(&self, world: &World) -> Vec<View> {

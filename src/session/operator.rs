@@ -60,7 +60,10 @@ impl Session {
                 self.enter(Phase::Gone);
                 ("unloaded", json!({}))
             }
-            (Verb::Abort, _) if self.abort(by, "aborted by an operator", turn) => return Ok(format!("{} is being aborted", self.brief.id)),
+            (Verb::Abort, _) if self.can_be_aborted() => {
+                self.abort(by, "aborted by an operator", turn);
+                return Ok(format!("{} is being aborted", self.brief.id));
+            }
             _ => return Err(format!("that can't be done while the session is {}: {}", self.progress.state, self.waiting(turn.world).1)),
         };
         self.audit(event, by, details, turn);

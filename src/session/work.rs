@@ -112,8 +112,8 @@ impl Session {
     }
 
     pub fn written(&mut self, channel: &str, value: f64, outcome: Result<(), Refusal>, turn: &mut Turn) {
-        if let Ok(()) | Err(Refusal::Unsafe(_) | Refusal::Failed(_)) = &outcome {
-            let failure = outcome.as_ref().err().map(|(Refusal::Unsafe(why) | Refusal::NotYet(why) | Refusal::Failed(why))| why);
+        if !matches!(outcome, Err(Refusal::NotYet(_))) {
+            let failure = outcome.as_ref().err().map(Refusal::to_string);
             self.audit("write", &self.brief.caller, json!({"channel": channel, "value": value, "failure": failure}), turn);
         }
         if let Some(()) = self.answered(outcome, turn) {

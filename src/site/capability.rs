@@ -35,7 +35,7 @@ pub struct Capability {
     pub place: Place,
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Example {
     pub intent: String,

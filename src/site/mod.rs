@@ -28,7 +28,7 @@ pub use self::level::{Level, Relation, Test};
 use self::profile::Profile;
 use self::rig::Rig;
 use self::skill::Skill;
-pub use self::source::{Error, Files, Place, lookup};
+pub use self::source::{Error, Files, Place, decode, lookup};
 
 pub const MAIN_FILE: &str = "labharness.toml";
 
@@ -36,6 +36,8 @@ pub const MAIN_FILE: &str = "labharness.toml";
 #[derive(Debug)]
 pub struct Site {
     pub files: Files,
+    /// The top of `labharness.toml`.
+    pub place: Place,
     pub config: Config,
     pub rig: Rig,
     pub profile: Profile,
@@ -71,11 +73,11 @@ impl Site {
                 place.define(&mut capabilities, name, Capability { place: place.clone(), ..capability })?;
             }
         }
-        let site = Self { files, config, rig, profile, skills, capabilities };
+        let site = Self { files, place: main, config, rig, profile, skills, capabilities };
         site.skills.iter().try_for_each(|(name, skill)| skill.check(name, &site))?;
         site.capabilities.values().try_for_each(|capability| capability.check(&site))?;
         for (id, caller) in &site.config.callers {
-            let place = main.key("callers").key(id).key("capabilities");
+            let place = site.place.key("callers").key(id).key("capabilities");
             for name in caller.capabilities.iter().filter(|name| *name != "*") {
                 place.find("capability", &site.capabilities, name)?;
             }

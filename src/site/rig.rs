@@ -157,6 +157,12 @@ impl Rig {
         Ok(rig)
     }
 
+    /// Each driver in use, once.
+    pub fn drivers(&self) -> impl Iterator<Item = &Arc<Driver>> {
+        let mut seen = std::collections::HashSet::new();
+        self.instruments.values().map(|instrument| &instrument.driver).filter(move |driver| seen.insert(Arc::as_ptr(driver)))
+    }
+
     pub fn instrument_of(&self, channel: &str) -> &Instrument {
         &self.instruments[&self.channels[channel].instrument]
     }

@@ -69,12 +69,17 @@ fn read(file: &Path) -> Result<String, String> {
     if bytes.len() as u64 > MAX_FILE_BYTES {
         return Err(format!("the file is over the limit of {MAX_FILE_BYTES} bytes; split it"));
     }
+    Ok(decode(&bytes))
+}
+
+/// Text however an editor saved it.
+pub fn decode(bytes: &[u8]) -> String {
     // Windows editors save UTF-16 with a byte order mark, and "ANSI" without one.
-    let text = match encoding_rs::Encoding::for_bom(&bytes) {
+    let text = match encoding_rs::Encoding::for_bom(bytes) {
         Some((encoding, mark)) => encoding.decode_without_bom_handling(&bytes[mark..]).0,
-        None => std::str::from_utf8(&bytes).map_or_else(|_| encoding_rs::WINDOWS_1252.decode(&bytes).0, Into::into),
+        None => std::str::from_utf8(bytes).map_or_else(|_| encoding_rs::WINDOWS_1252.decode(bytes).0, Into::into),
     };
-    Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
+    text.replace("\r\n", "\n").replace('\r', "\n")
 }
 
 /// Adds the likely remedy to what the TOML parser says.

@@ -31,6 +31,8 @@ pub struct Driver {
     pub channels: IndexMap<String, Channel>,
     #[serde(default)]
     pub examples: Vec<Example>,
+    #[serde(skip)]
+    pub place: Place,
 }
 
 /// How far a driver can be trusted.
@@ -224,7 +226,7 @@ impl Driver {
             place.identifier(name)?;
             channel.resolve(&scope, &place)?;
         }
-        Ok(Arc::new(driver))
+        Ok(Arc::new(Self { place, ..driver }))
     }
 }
 

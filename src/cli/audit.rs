@@ -1,0 +1,41 @@
+//! `labharness audit`: checks and reads the audit log. It needs no daemon.
+
+use std::path::Path;
+
+use anyhow::anyhow;
+use serde_json::json;
+
+use super::output::{Output, inline};
+use crate::daemon::check;
+use crate::daemon::custody::StateFolder;
+use crate::store::audit;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Check that no entry has been changed, removed or reordered
+    Verify,
+    /// Print the entries. Those of T3 and T4 tasks stay sealed unless you can read the site's key
+    Show,
+}
+
+pub fn run(folder: &Path, command: &Command, output: Output) -> anyhow::Result<()> {
+    let state = StateFolder::of(folder);
+    match command {
+        Command::Verify => match audit::verify(&state.audit_log(), drop) {
+            Ok(head) => output.report(&json!({"ok": true, "entries": head.entries, "hash": head.hash}), || {
+                format!("the chain of {} entries is whole, and ends in {}", head.entries, head.hash)
+            }),
+            Err(fault) if output.is_json => output.report(&json!({"ok": false, "message": fault}), String::new).and(Err(anyhow!(fault))),
+            Err(fault) => Err(anyhow!(fault)),
+        },
+        Command::Show => {
+            let sealer = state.last_good_site().and_then(|site| check::sealer(&site)).unwrap_or_default();
+            let shown = audit::verify(&state.audit_log(), |mut entry| {
+                let _stays_sealed = entry.unseal(&sealer);
+                let session = entry.session.map(|id| format!(" {id}")).unwrap_or_default();
+                let _ = output.report(&entry, || format!("{:.3} {} by {}{session} {}", entry.at, entry.event, inline(&entry.by), entry.details));
+            });
+            shown.map(drop).map_err(|fault| anyhow!(fault))
+        }
+    }
+}

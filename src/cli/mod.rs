@@ -1,0 +1,158 @@
+//! The command line. Scripts depend on its commands, flags and JSON: add, but don't change.
+
+mod audit;
+mod check;
+mod demo;
+mod init;
+mod operator;
+mod output;
+mod plan;
+mod prove;
+mod report;
+mod run;
+mod sim;
+mod stop;
+
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use uuid::Uuid;
+
+use self::output::Output;
+use crate::model;
+use crate::session::Verb;
+
+const DEFAULT_SITE: &str = "/etc/labharness";
+
+/// Runs delegated lab experiments on real instruments, under hard interlocks.
+#[derive(Parser)]
+#[command(version)]
+struct Cli {
+    /// The site's folder [default: /etc/labharness]
+    #[arg(long, global = true, value_name = "DIR")]
+    site: Option<PathBuf>,
+    /// Report as JSON
+    #[arg(long, global = true)]
+    json: bool,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Grow and measure a film on simulated instruments, from a request in words
+    Demo(demo::Args),
+    /// Write a new site for an example rig
+    Init(init::Args),
+    /// Validate a site without touching a device, and print its response times
+    Check,
+    /// Manage the local model
+    #[command(subcommand)]
+    Model(ModelCommand),
+    /// Run a simulated site's instruments, or meddle with them
+    Sim {
+        #[command(subcommand)]
+        command: Option<sim::Command>,
+    },
+    /// Run the daemon
+    Run,
+    /// Show the latch, the sessions and the readings
+    Status,
+    /// Approve a task's plan, or the release of its T4 data
+    Approve { id: String },
+    /// Refuse a pending task, or the release of its T4 data
+    Deny { id: String },
+    /// Hold a task where it is, leaving its outputs as they are
+    Pause { id: String },
+    /// Let a paused task go on, or confirm an operator's step
+    Resume { id: String },
+    /// End a task and shut its outputs down
+    Cancel { id: String },
+    /// Make the rig safe and latch it
+    Estop,
+    /// Clear the latch, once its causes have cleared
+    Reset,
+    /// Make the rig safe without the daemon
+    SafeState,
+    /// Plan requests from standard input, one a line, moving nothing
+    Plan(plan::Args),
+    /// Read and prove the safety profile
+    #[command(subcommand)]
+    Safety(SafetyCommand),
+    /// Check or read the audit log
+    #[command(subcommand)]
+    Audit(audit::Command),
+    /// Print a closed session's file, such as samples.csv or result.json
+    Artifact { session: Uuid, name: String },
+}
+
+#[derive(Subcommand)]
+enum ModelCommand {
+    /// Fetch ONNX Runtime and the model, and convert the model
+    Pull {
+        /// Import the model from this folder instead
+        #[arg(long, value_name = "DIR")]
+        from: Option<PathBuf>,
+        /// Take the runtime from this wheel or library instead
+        #[arg(long, value_name = "FILE")]
+        runtime: Option<PathBuf>,
+    },
+    /// The model's process, which the daemon starts
+    #[command(hide = true)]
+    Serve,
+}
+
+#[derive(Subcommand)]
+enum SafetyCommand {
+    /// Print the cause-and-effect matrix
+    Report,
+    /// Trip each protection on the bench, and record that it acted
+    Prove {
+        /// The protections to prove [default: all that lack a valid proof]
+        names: Vec<String>,
+    },
+}
+
+/// Runs the command in the process's arguments.
+pub fn main() -> ExitCode {
+    let cli = Cli::parse();
+    let output = Output { is_json: cli.json };
+    match run(cli, output) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            output::complain(&format!("{error:#}"));
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(Cli { site: chosen, command, .. }: Cli, output: Output) -> anyhow::Result<()> {
+    let site = chosen.as_deref().unwrap_or(Path::new(DEFAULT_SITE));
+    match command {
+        Command::Demo(args) => demo::run(chosen.as_deref(), args, output),
+        Command::Init(args) => init::run(site, args, output),
+        Command::Check => check::run(site, output),
+        Command::Model(ModelCommand::Serve) => Ok(model::serve()?),
+        Command::Model(ModelCommand::Pull { from, runtime }) => {
+            let pulled = model::pull(&model::Cache::from_env(), model::PullOptions { from, runtime })?;
+            output.report(&pulled, || format!("{} is ready in {}", pulled.source, pulled.folder.display()))
+        }
+        Command::Sim { command } => sim::run(site, command, output),
+        Command::Run => run::run(site),
+        Command::Status => operator::status(site, output),
+        Command::Approve { id } => operator::operate(site, Verb::Approve, id, output),
+        Command::Deny { id } => operator::operate(site, Verb::Deny, id, output),
+        Command::Pause { id } => operator::operate(site, Verb::Pause, id, output),
+        Command::Resume { id } => operator::operate(site, Verb::Resume, id, output),
+        Command::Cancel { id } => operator::operate(site, Verb::Abort, id, output),
+        Command::Reset => operator::reset(site, output),
+        Command::Artifact { session, name } => operator::artifact(site, session, name),
+        Command::Estop => stop::run(site, true, output),
+        Command::SafeState => stop::run(site, false, output),
+        Command::Plan(args) => plan::run(site, &args, output),
+        Command::Safety(SafetyCommand::Report) => report::run(site, output),
+        Command::Safety(SafetyCommand::Prove { names }) => prove::run(site, &names),
+        Command::Audit(command) => audit::run(site, &command, output),
+    }
+}

@@ -1,0 +1,88 @@
+//! The operator's commands, which go through the daemon's control socket.
+
+use std::fmt::Write;
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, anyhow};
+use serde_json::Value;
+use uuid::Uuid;
+
+use super::output::{Output, inline, table, write_line};
+use crate::console::{self, Request, Status};
+use crate::daemon::custody::StateFolder;
+use crate::guard::Activity;
+use crate::hcp::WaitingFor;
+use crate::session::{Verb, View};
+use crate::site::units::Time;
+
+const PATIENCE: Duration = Duration::from_secs(30);
+
+pub fn ask(folder: &Path, request: &Request) -> anyhow::Result<Value> {
+    let reply = console::ask(&StateFolder::of(folder).socket(), request, PATIENCE);
+    let reply = reply.with_context(|| format!("no daemon answers for the site {}; check --site, or start `labharness run`", folder.display()))?;
+    reply.map_err(|refusal| anyhow!(refusal))
+}
+
+pub fn operate(folder: &Path, verb: Verb, id: String, output: Output) -> anyhow::Result<()> {
+    output.done(ask(folder, &Request::Operate { verb, id })?.as_str().unwrap_or_default())
+}
+
+pub fn reset(folder: &Path, output: Output) -> anyhow::Result<()> {
+    output.done(ask(folder, &Request::Reset)?.as_str().unwrap_or_default())
+}
+
+pub fn artifact(folder: &Path, session: Uuid, name: String) -> anyhow::Result<()> {
+    write_line(ask(folder, &Request::Artifact { session, name })?.as_str().unwrap_or_default())
+}
+
+pub fn status(folder: &Path, output: Output) -> anyhow::Result<()> {
+    let status: Status = serde_json::from_value(ask(folder, &Request::Status)?)?;
+    output.report(&status, || describe(&status).unwrap_or_default())
+}
+
+fn describe(status: &Status) -> Result<String, std::fmt::Error> {
+    let activity = match status.guard {
+        Activity::Watching => "watching",
+        Activity::MakingSafe => "making the rig safe",
+        Activity::ComingToRest => "cooling or purging",
+    };
+    let mut text = format!("{}{}: the guard is {activity}\n", status.callee, if status.simulated { " (simulated)" } else { "" });
+    writeln!(text, "Hazards that may be live: {}", if status.live.is_empty() { "none".into() } else { status.live.join(", ") })?;
+    for trip in &status.trips {
+        writeln!(text, "LATCHED since {:.0} by {}", trip.at, inline(&trip.to_string()))?;
+    }
+    if !status.trips.is_empty() {
+        writeln!(text, "Once the cause is put right: labharness reset")?;
+    }
+    for (hazard, reason) in &status.unavailable {
+        writeln!(text, "{hazard} can't be used: {}", inline(reason))?;
+    }
+    match &status.desk.problem {
+        Some(problem) => writeln!(text, "Sessions are unknown: {problem}")?,
+        None => writeln!(text, "Broker: {}", inline(&status.desk.broker))?,
+    }
+    if let Some(last) = &status.desk.last_dead_letter {
+        writeln!(text, "Unanswerable messages: {}; the last, at {:.0}: {}", last.number, last.at, inline(&last.reason))?;
+    }
+    status.desk.sessions.iter().try_for_each(|session| describe_session(session, &mut text))?;
+    let readings: Vec<_> = status.readings.iter().map(|(name, reading)| vec![name.clone(), reading.text.clone()]).collect();
+    Ok(text + "\n" + &table(&readings))
+}
+
+fn describe_session(session: &View, text: &mut String) -> std::fmt::Result {
+    let id = session.session_id;
+    writeln!(text, "\n{id} {}: {}", session.state, inline(&session.activity))?;
+    let risk = session.risk.map(|risk| format!(", {risk}")).unwrap_or_default();
+    let takes = session.estimated_s.map(|seconds| format!(", about {}", Time::seconds(seconds as u64))).unwrap_or_default();
+    writeln!(text, "  {} asks {} ({}{risk}{takes})", session.caller, inline(&session.capability), session.data_class)?;
+    writeln!(text, "  \"{}\"", inline(&session.intent))?;
+    for (step, number) in session.plan.iter().zip(1..) {
+        writeln!(text, "  {} {number}. {step}", if session.step == Some(number) { '>' } else { ' ' })?;
+    }
+    match session.waiting_for {
+        Some(WaitingFor::Approval) => writeln!(text, "  labharness approve {id}, or: labharness deny {id}"),
+        Some(WaitingFor::Operator) => writeln!(text, "  labharness resume {id}"),
+        None => Ok(()),
+    }
+}

@@ -1,0 +1,242 @@
+//! `labharness safety prove`: walks staff through tripping each protection, and records those that acted.
+//!
+//! It runs a guard of its own in the daemon's place, with every interlock in force. Only the lock on unproved
+//! hazards is lifted, and only here, at a person's terminal.
+
+use std::path::Path;
+use std::sync::{Arc, mpsc};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, anyhow, bail, ensure};
+use indexmap::IndexMap;
+use jiff::Timestamp;
+use serde_json::json;
+
+use super::output::say;
+use super::run::Signals;
+use crate::console::Peer;
+use crate::daemon::check;
+use crate::daemon::custody::{self, Custody};
+use crate::guard::{Activity, Guard, Notice, Request, Trip};
+use crate::rules::Refusal;
+use crate::rules::proof::{self, Subject};
+use crate::site::units::Time;
+use crate::site::{Files, Site, lookup};
+use crate::store::Sealer;
+use crate::store::audit::AuditLog;
+
+const POLL: Duration = Duration::from_millis(50);
+/// For a person to cause the fault, or a purge to end, on top of the profile's own times.
+const PATIENCE: Duration = Duration::from_secs(20 * 60);
+/// For the protection under test to follow another that tripped first, or for a cause to be seen to clear.
+const SHORT_PATIENCE: Duration = Duration::from_secs(12);
+
+pub fn run(folder: &Path, names: &[String]) -> anyhow::Result<()> {
+    let site = check::load(folder)?;
+    let custody = Custody::take(folder)?;
+    let (records, all) = (custody.state.proofs(), proof::subjects(&site));
+    let by_name: IndexMap<_, _> = all.iter().map(|subject| (subject.name.clone(), subject)).collect();
+    let named: Result<Vec<_>, _> = names.iter().map(|name| lookup("protection", &by_name, name).copied()).collect();
+    let mut chosen = named.map_err(|fault| anyhow!(fault))?;
+    if chosen.is_empty() {
+        chosen.extend(all.iter().filter(|subject| subject.proof(&records).is_none()));
+    }
+    let mut person = Person::at_the_terminal()?;
+    for (subject, number) in chosen.iter().zip(1..) {
+        say(&format!("\n{number} of {}: {}\nIt trips on {}.", chosen.len(), subject.name, subject.condition))?;
+        if !subject.with.is_empty() {
+            let settings: Vec<_> = subject.with.iter().map(|(channel, level)| format!("{channel} to {level}")).collect();
+            say(&format!("The box will set {}.", settings.join(", ")))?;
+        }
+        say(&format!("The test: {}", subject.how))?;
+        if person.ask("Make the bench ready. Begin? (yes/no)")? {
+            prove(&site, subject, &custody, &mut person)?;
+        }
+    }
+    let records = custody.state.proofs();
+    let unproved: Vec<_> = chosen.iter().filter(|subject| subject.proof(&records).is_none()).map(|subject| subject.name.as_str()).collect();
+    ensure!(unproved.is_empty(), "not proved: {}", unproved.join(", "));
+    let left = all.iter().filter(|subject| subject.proof(&records).is_none()).count();
+    say(&format!("\n{} of {} protections have a valid proof. Start the daemon, which finishes any cooling or purging.", all.len() - left, all.len()))
+}
+
+/// An error ends the whole walk. A failed test only withdraws this proof.
+fn prove(site: &Site, subject: &Subject, custody: &Custody, person: &mut Person) -> anyhow::Result<()> {
+    let mut hastened = check::load_for_safety(Files::from_texts(site.files.root(), site.files.texts().clone()))?;
+    proof::hasten(&mut hastened, subject);
+    let (sender, notices) = mpsc::channel();
+    let guard = custody.start_guard(Arc::new(hastened), IndexMap::new(), move |notice| _ = sender.send(notice))?;
+    let mut trial = Trial { site, subject, guard, notices, heard: Vec::new(), person };
+    let outcome = custody.state.remember(site).and_then(|()| trial.run());
+    let halted = trial.guard.halt();
+
+    let by = Peer::current().name;
+    let mut log = AuditLog::open(&custody.state.audit_log(), Sealer::default())?;
+    log.add("proof_begun", &by, None, json!({"name": subject.name, "with": subject.with}), false)?;
+    trial.heard.into_iter().chain(trial.notices.try_iter()).try_for_each(|notice| custody::audit(&mut log, &notice))?;
+    if let Ok(verdict) = &outcome {
+        let record = |took: &Duration| proof::Record { covers: subject.fingerprint.clone(), by: by.clone(), at: Timestamp::now(), response_ms: took.as_millis() as u64 };
+        let record = verdict.as_ref().ok().map(record);
+        log.add("proof_ended", &by, None, json!({"name": subject.name, "record": record, "failure": verdict.as_ref().err()}), false)?;
+        custody.state.record_proof(&subject.name, record)?;
+    }
+    log.sync()?;
+    halted.context("the rig may not be safe; inspect it")?;
+    say(&outcome?.map_or_else(|failure| format!("FAILED: {failure}"), |took| format!("Proved, with a response of {}.", Time(took))))
+}
+
+/// The response time, or why the test failed.
+type Verdict = Result<Duration, String>;
+
+struct Trial<'a> {
+    site: &'a Site,
+    subject: &'a Subject,
+    guard: Guard,
+    notices: mpsc::Receiver<Notice>,
+    heard: Vec<Notice>,
+    person: &'a mut Person,
+}
+
+impl Trial<'_> {
+    fn run(&mut self) -> anyhow::Result<Verdict> {
+        self.clear_latch()?;
+        self.guard.ask(Request::TakeOver)?;
+        self.guard.wait_for(SHORT_PATIENCE, |snapshot| snapshot.activity == Activity::Watching);
+        self.heard.extend(self.notices.try_iter());
+        self.switch_on()?;
+        let verdict = match self.provoke()? {
+            Ok(_) if !self.person.ask("Did you see the rig go safe at the bench? (yes/no)")? => Err("it wasn't seen to act".into()),
+            verdict => verdict,
+        };
+        self.clear_latch()?;
+        Ok(verdict)
+    }
+
+    fn clear_latch(&mut self) -> anyhow::Result<()> {
+        while let Some(trip) = self.guard.snapshot().latched.first().cloned() {
+            ensure!(self.person.ask(&format!("The rig is latched by {trip}.\nRemove the cause. Reset? (yes/no)"))?, "the rig stays latched");
+            if let Err(refusal) = self.insist(SHORT_PATIENCE, || Request::Reset { by: Peer::current().name })? {
+                say(&format!("Not reset: {refusal}."))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn switch_on(&mut self) -> anyhow::Result<()> {
+        let purge = self.site.profile.permissives.values().map(|rule| self.site.real(rule.held_for.0)).max().unwrap_or_default();
+        let era = self.guard.snapshot().era;
+        for (channel, level) in &self.subject.with {
+            let written = self.insist(purge + PATIENCE, || Request::Write { channel: channel.clone(), value: level.value, era })?;
+            written.with_context(|| format!("can't set {channel} for the test"))?;
+        }
+        Ok(())
+    }
+
+    /// Repeats a request for as long as the guard says "not yet", and says why the first time.
+    fn insist(&mut self, patience: Duration, request: impl Fn() -> Request) -> anyhow::Result<Result<(), Refusal>> {
+        let (began, mut has_explained) = (Instant::now(), false);
+        loop {
+            match self.guard.ask(request()) {
+                Err(Refusal::NotYet(reason)) if began.elapsed() < patience => {
+                    if began.elapsed() > Duration::from_secs(2) && !std::mem::replace(&mut has_explained, true) {
+                        say(&format!("Waiting: {reason}."))?;
+                    }
+                    self.person.wait(POLL)?;
+                }
+                answer => return Ok(answer.map(drop)),
+            }
+        }
+    }
+
+    fn provoke(&mut self) -> anyhow::Result<Verdict> {
+        if let Some((channel, Time(term))) = &self.subject.watchdog {
+            say("The box now feeds the watchdog for twice its time, and then stops.")?;
+            if let Some(early) = self.hear(*term * 2, as_trip)? {
+                return Ok(Err(format!("it didn't stay on while fed: {early}")));
+            }
+            self.guard.ask(Request::Starve { channel: channel.clone() })?;
+        } else {
+            say(&format!("Now: {}", self.subject.how))?;
+        }
+        let began = Instant::now();
+        let Some(mut trip) = self.hear(PATIENCE, as_trip)? else { return Ok(Err(format!("nothing tripped within {}", Time(PATIENCE)))) };
+        let name = &self.subject.name;
+        if trip.name != *name {
+            match self.hear(SHORT_PATIENCE, |notice| as_trip(notice).filter(|later| later.name == *name))? {
+                Some(own) => trip = own,
+                None => return Ok(Err(format!("it didn't trip, but another did: {trip}"))),
+            }
+        }
+        let dropped_after = began.elapsed();
+        say(&format!("Tripped on {trip}."))?;
+        let ended = self.hear(PATIENCE, |notice| match notice {
+            Notice::ListEnded { took, is_verified, .. } => Some((*took, *is_verified)),
+            _ => None,
+        })?;
+        // A test may hold wrong the very reading by which a step is verified.
+        let is_held_wrong = self.site.profile.steps.values().flat_map(|step| &step.verify).any(|test| Some(&test.channel) == trip.evidence.channel.as_ref());
+        Ok(match ended {
+            _ if !trip.was_measured => Err("it tripped for want of a reading, which doesn't test its limit".into()),
+            Some((_, true)) if self.subject.watchdog.is_some() => Ok(dropped_after),
+            Some((took, is_verified)) if is_verified || is_held_wrong && self.guard.snapshot().live.is_empty() => {
+                Ok(Duration::from_millis(trip.evidence.age_ms.unwrap_or(0)) + took)
+            }
+            _ => Err("the safe steps weren't verified".into()),
+        })
+    }
+
+    /// The first of the guard's notices in which `pick` finds something, if one comes in time.
+    fn hear<T>(&mut self, patience: Duration, pick: impl Fn(&Notice) -> Option<T>) -> anyhow::Result<Option<T>> {
+        let deadline = Instant::now() + patience;
+        while Instant::now() < deadline {
+            self.person.wait(Duration::ZERO)?;
+            if let Ok(notice) = self.notices.recv_timeout(POLL) {
+                let found = pick(&notice);
+                self.heard.push(notice);
+                if found.is_some() {
+                    return Ok(found);
+                }
+            }
+        }
+        Ok(None)
+    }
+}
+
+fn as_trip(notice: &Notice) -> Option<Trip> {
+    match notice {
+        Notice::Tripped(trip) => Some(trip.clone()),
+        _ => None,
+    }
+}
+
+/// Whoever is at the terminal. Every wait fails if they interrupt or leave, so that the rig is made safe.
+struct Person {
+    lines: mpsc::Receiver<String>,
+    signals: Signals,
+}
+
+impl Person {
+    fn at_the_terminal() -> std::io::Result<Self> {
+        let (sender, lines) = mpsc::channel();
+        std::thread::Builder::new().spawn(move || std::io::stdin().lines().map_while(Result::ok).try_for_each(|line| sender.send(line)))?;
+        Ok(Self { lines, signals: Signals::catch()? })
+    }
+
+    fn wait(&mut self, time: Duration) -> anyhow::Result<()> {
+        ensure!(!self.signals.wait(time), "interrupted");
+        Ok(())
+    }
+
+    fn ask(&mut self, question: &str) -> anyhow::Result<bool> {
+        say(question)?;
+        loop {
+            match self.lines.try_recv().as_ref().map(|line| line.trim().to_ascii_lowercase()).as_deref() {
+                Ok("yes" | "y") => return Ok(true),
+                Ok("no" | "n") => return Ok(false),
+                Ok(_) => say("Please answer yes or no.")?,
+                Err(mpsc::TryRecvError::Empty) => self.wait(POLL)?,
+                Err(mpsc::TryRecvError::Disconnected) => bail!("standard input has ended; a proof test needs a person to answer"),
+            }
+        }
+    }
+}

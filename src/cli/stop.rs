@@ -1,0 +1,71 @@
+//! `labharness estop` and `labharness safe-state`. Both work whether or not the daemon does.
+//!
+//! Without the daemon they drive the rig from the last configuration that it ran, and need no store, broker or model.
+
+use std::path::Path;
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
+
+use anyhow::{Context, anyhow};
+
+use super::output::Output;
+use crate::console::{self, Peer, Request};
+use crate::daemon::custody::{self, Custody, StateFolder};
+use crate::guard::{self, Notice};
+use crate::store::Sealer;
+use crate::store::audit::AuditLog;
+
+/// How long a daemon has to show that it is alive.
+const PING_PATIENCE: Duration = Duration::from_secs(1);
+const PATIENCE: Duration = Duration::from_secs(60);
+
+pub fn run(folder: &Path, latches: bool, output: Output) -> anyhow::Result<()> {
+    let socket = StateFolder::of(folder).socket();
+    // Two guards on one rig would fight, so a live daemon is told to stop it, which always latches.
+    if console::ask(&socket, &Request::Ping, PING_PATIENCE).is_ok_and(|reply| reply == Ok(true.into()))
+        && let Ok(reply) = console::ask(&socket, &Request::Estop, PATIENCE)
+    {
+        return output.done(reply.map_err(|fault| anyhow!(fault))?.as_str().unwrap_or_default());
+    }
+    let custody = Custody::seize(folder)?;
+    if !custody.is_sole() {
+        // A frozen daemon finds this waiting when it wakes.
+        let _ = console::ask(&socket, &Request::Estop, Duration::from_millis(1));
+    }
+    let trip = drive_safe(&custody, latches)?;
+    output.done(&trip.map_or("the rig is safe".into(), |trip| format!("the rig is safe, and latched by {trip}")))
+}
+
+/// For a daemon that can't go on: it leaves no rig running that it may have left so before.
+pub fn make_safe_if_unattended(folder: &Path) {
+    if let Ok(custody) = Custody::take(folder)
+        && custody.state.has_run()
+        && let Err(fault) = drive_safe(&custody, false)
+    {
+        tracing::error!("{fault:#}");
+    }
+}
+
+/// Gives the first cause, if the rig is latched.
+fn drive_safe(custody: &Custody, latches: bool) -> anyhow::Result<Option<guard::Trip>> {
+    let site = Arc::new(custody.state.last_good_site()?);
+    let (sender, notices) = mpsc::channel();
+    let guard = custody.start_guard(site, Default::default(), move |notice| _ = sender.send(notice))?;
+    if latches {
+        guard.ask(guard::Request::Estop { by: Peer::current().name })?;
+    }
+    let outcome = guard.halt();
+    if custody.is_sole() {
+        // The rig comes first: a full disk mustn't make this look like a failure to stop it.
+        let _ = record(custody, notices.try_iter());
+    }
+    outcome.context("the rig may not be safe; inspect it")?;
+    Ok(guard.snapshot().latched.first().cloned())
+}
+
+fn record(custody: &Custody, mut notices: impl Iterator<Item = Notice>) -> Result<(), crate::store::Error> {
+    let mut log = AuditLog::open(&custody.state.audit_log(), Sealer::default())?;
+    log.add("safe_state", &Peer::current().name, None, serde_json::json!({}), false)?;
+    notices.try_for_each(|notice| custody::audit(&mut log, &notice))?;
+    log.sync()
+}

@@ -1,0 +1,100 @@
+//! The control socket, through which operators reach the daemon: one JSON request, then one JSON reply.
+//!
+//! The kernel says which user is at the other end, and that user is the named operator.
+
+mod status;
+
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::net::UnixStream;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use nix::sys::socket::{getsockopt, sockopt};
+use nix::unistd::{Uid, User};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use uuid::Uuid;
+
+pub use self::status::{DeadLetter, Desk, Status};
+use crate::session::Verb;
+use crate::socket;
+
+const MAX_REQUEST_BYTES: u64 = 4096;
+const REQUEST_PATIENCE: Duration = Duration::from_secs(2);
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Request {
+    /// Answered at once, to show that the daemon is alive.
+    Ping,
+    Status,
+    Estop,
+    Reset,
+    Operate { verb: Verb, id: String },
+    Artifact { session: Uuid, name: String },
+}
+
+pub type Reply = Result<Value, String>;
+
+/// A local user.
+pub struct Peer {
+    pub name: String,
+    /// Root, or the user that this process runs as.
+    pub is_owner: bool,
+}
+
+impl Peer {
+    pub fn current() -> Self {
+        Self::of(Uid::effective())
+    }
+
+    fn of(uid: Uid) -> Self {
+        let name = User::from_uid(uid).ok().flatten().map_or_else(|| format!("uid {uid}"), |user| user.name);
+        Self { name, is_owner: uid.is_root() || uid == Uid::effective() }
+    }
+}
+
+/// Serves each connection on a thread of its own, so that nothing can queue ahead of an e-stop.
+pub fn serve(path: &Path, answer: impl Fn(Request, &Peer) -> Reply + Send + Sync + 'static) -> io::Result<()> {
+    let listener = socket::listen(path)?;
+    // Anyone on the box may stop the rig. `answer` decides who may do more.
+    std::fs::set_permissions(path, std::fs::Permissions::from_mode(0o666))?;
+    let answer = Arc::new(answer);
+    let accept = move || {
+        for connection in listener.incoming() {
+            let answer = answer.clone();
+            // A failed conversation concerns only its client, which sees the socket close.
+            if connection.and_then(|stream| std::thread::Builder::new().spawn(move || converse(&stream, &*answer))).is_err() {
+                std::thread::sleep(REQUEST_PATIENCE / 20);
+            }
+        }
+    };
+    std::thread::Builder::new().name("console".into()).spawn(accept).map(drop)
+}
+
+fn converse(stream: &UnixStream, answer: &impl Fn(Request, &Peer) -> Reply) -> io::Result<()> {
+    let peer = Peer::of(Uid::from_raw(getsockopt(stream, sockopt::PeerCredentials)?.uid()));
+    let request = read_line(stream, MAX_REQUEST_BYTES, REQUEST_PATIENCE)?;
+    let request = serde_json::from_str(&request).map_err(|fault| format!("the daemon can't read this request ({fault}); is it another version?"));
+    write_line(stream, &request.and_then(|request| answer(request, &peer)))
+}
+
+/// The outer error means that no daemon answered in time.
+pub fn ask(path: &Path, request: &Request, patience: Duration) -> io::Result<Reply> {
+    let stream = socket::connect(path)?;
+    write_line(&stream, request)?;
+    Ok(serde_json::from_str(&read_line(&stream, u64::MAX, patience)?)?)
+}
+
+fn read_line(stream: &UnixStream, max_bytes: u64, patience: Duration) -> io::Result<String> {
+    stream.set_read_timeout(Some(patience))?;
+    let mut line = String::new();
+    BufReader::new(stream.take(max_bytes)).read_line(&mut line).map(|_| line)
+}
+
+fn write_line(mut stream: &UnixStream, message: &impl Serialize) -> io::Result<()> {
+    stream.set_write_timeout(Some(REQUEST_PATIENCE))?;
+    stream.write_all((serde_json::to_string(message)? + "\n").as_bytes())
+}

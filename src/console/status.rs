@@ -1,0 +1,85 @@
+//! What `labharness status` reports. Scripts depend on its fields: add, but don't change.
+
+use std::time::Instant;
+
+use indexmap::IndexMap;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::guard::{Activity, Snapshot, Trip};
+use crate::session::View;
+use crate::site::Site;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Status {
+    pub callee: String,
+    pub simulated: bool,
+    /// The first cause comes first.
+    pub latched: Vec<String>,
+    pub trips: Vec<Trip>,
+    pub guard: Activity,
+    /// Hazards that aren't verified to be off.
+    pub live: Vec<String>,
+    /// Hazards that can't be used now, each with the reason.
+    pub unavailable: IndexMap<String, String>,
+    pub readings: IndexMap<String, Reading>,
+    #[serde(flatten)]
+    pub desk: Desk,
+}
+
+/// The part that needs the store's thread.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Desk {
+    pub sessions: Vec<View>,
+    pub broker: String,
+    pub dead_letters: u64,
+    pub last_dead_letter: Option<DeadLetter>,
+    /// Why this part is empty, if it shouldn't be.
+    pub problem: Option<String>,
+}
+
+/// A message that could get no answer.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct DeadLetter {
+    pub number: u64,
+    pub at: Timestamp,
+    pub from: String,
+    pub size_bytes: usize,
+    pub reason: String,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Reading {
+    /// `None` if it is stale or faulty.
+    pub value: Option<f64>,
+    pub text: String,
+}
+
+impl Status {
+    pub fn new(site: &Site, snapshot: &Snapshot, desk: Desk) -> Self {
+        let senses = snapshot.readings.at(site, Instant::now());
+        let reading = |name: &str| {
+            let value = senses.value(name);
+            (name.into(), Reading { value, text: value.map_or("no sound reading".into(), |value| site.rig.channels[name].show(value)) })
+        };
+        Self {
+            callee: site.config.callee.to_string(),
+            simulated: site.is_simulated(),
+            latched: snapshot.latched.iter().map(|trip| trip.name.clone()).collect(),
+            trips: snapshot.latched.clone(),
+            guard: snapshot.activity,
+            live: snapshot.live.clone(),
+            unavailable: snapshot.unavailable.clone(),
+            readings: site.polled().into_iter().map(reading).collect(),
+            desk,
+        }
+    }
+
+    /// Leaves out what only operators may see: callers' words and plans, and the readings that would reveal them.
+    pub fn redact(&mut self) {
+        self.readings.clear();
+        for session in &mut self.desk.sessions {
+            (session.intent, session.plan) = Default::default();
+        }
+    }
+}

@@ -1,0 +1,119 @@
+//! Wires the parts together and performs their effects.
+//!
+//! | Thread | Owns |
+//! |---|---|
+//! | guard, one per bus, recorder | the rig (see `guard`) |
+//! | clerk | the sessions, the store and the audit log |
+//! | planner | the model's process |
+//! | broker | the AMQP connections |
+//! | console | the control socket |
+
+pub mod check;
+mod clerk;
+pub mod custody;
+mod front_desk;
+mod mailroom;
+mod planner;
+
+use std::path::Path;
+use std::sync::{Arc, mpsc};
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use anyhow::{Context, anyhow};
+use tokio::sync::{Notify, oneshot};
+
+use self::clerk::{Clerk, Event};
+use self::custody::Custody;
+use self::front_desk::FrontDesk;
+use crate::broker::{self, Address};
+use crate::console;
+use crate::guard::{Activity, Guard};
+use crate::hcp::Envelope;
+use crate::site::Site;
+
+/// How long `ready` waits for the first attempt to reach the broker, so that a script can publish at once.
+const BROKER_PATIENCE: Duration = Duration::from_secs(3);
+const CLERK_PATIENCE: Duration = Duration::from_secs(10);
+
+pub struct Daemon {
+    pub site: Arc<Site>,
+    pub guard: Guard,
+    events: mpsc::Sender<Event>,
+    clerk: JoinHandle<anyhow::Result<()>>,
+    /// Dropping it closes the link.
+    broker: Option<oneshot::Sender<()>>,
+    _custody: Custody,
+}
+
+impl Daemon {
+    /// Returns once the rig has been made safe and the daemon takes commands.
+    pub fn start(folder: &Path) -> anyhow::Result<Self> {
+        let site = Arc::new(check::load(folder)?);
+        let secrets = check::secrets(&site)?;
+        let custody = Custody::take(folder)?;
+        let (events, inbox) = mpsc::channel();
+        let notices = events.clone();
+        let guard = custody.start_guard(site.clone(), custody.state.locked_hazards(&site), move |notice| {
+            custody::log(&notice);
+            let _ = notices.send(Event::Notice(notice));
+        })?;
+
+        let has_mail = Arc::new(Notify::new());
+        let staff = || {
+            custody.state.remember(&site)?;
+            let clerk = Clerk::open(site.clone(), &custody.state, secrets.sealer, guard.clone(), events.clone(), has_mail.clone())?;
+            let desk = FrontDesk { site: site.clone(), guard: guard.clone(), events: events.clone() };
+            console::serve(&custody.state.socket(), move |request, peer| desk.answer(request, peer)).context("can't open the control socket")?;
+            let clerk = std::thread::Builder::new().name("clerk".into()).spawn(move || clerk.run(&inbox))?;
+            let broker = secrets.broker.map(|address| link_up(&site, address, events.clone(), has_mail.clone())).transpose()?;
+            anyhow::Ok((clerk, broker))
+        };
+        let (clerk, broker) = staff().inspect_err(|_| _ = guard.halt())?;
+        guard.wait_for(CLERK_PATIENCE, |snapshot| snapshot.activity != Activity::MakingSafe);
+        Ok(Self { site, guard, events, clerk, broker, _custody: custody })
+    }
+
+    /// Submits as the caller `local`, and gives every message for that caller from now on.
+    pub fn submit_locally(&self, command: &Envelope, by: &str) -> mpsc::Receiver<Envelope> {
+        let (listener, messages) = mpsc::channel();
+        let _ = self.events.send(Event::Local { body: serde_json::json!(command).to_string().into(), by: by.into(), listener });
+        messages
+    }
+
+    /// Whether a part that it can't do without has ended.
+    pub fn has_failed(&self) -> bool {
+        self.clerk.is_finished() || !self.guard.is_running()
+    }
+
+    /// Makes the rig safe. Tasks stay in the store, and recover at the next start.
+    pub fn stop(self) -> anyhow::Result<()> {
+        drop(self.broker);
+        let _ = self.events.send(Event::StopWork);
+        let halted = self.guard.halt().context("the rig may not be safe; inspect it");
+        let (done, is_done) = mpsc::channel();
+        let _ = self.events.send(Event::Exit(done));
+        if is_done.recv_timeout(CLERK_PATIENCE) == Err(mpsc::RecvTimeoutError::Timeout) {
+            return halted.and(Err(anyhow!("the store doesn't answer; check the disk")));
+        }
+        halted.and(self.clerk.join().unwrap_or_else(|_| Err(anyhow!("the sessions' thread failed"))))
+    }
+}
+
+fn link_up(site: &Site, address: Address, events: mpsc::Sender<Event>, has_mail: Arc<Notify>) -> anyhow::Result<oneshot::Sender<()>> {
+    let (stop, is_stopped) = oneshot::channel();
+    let (tried, has_tried) = mpsc::channel();
+    let (runtime, callee) = (tokio::runtime::Builder::new_current_thread().enable_all().build()?, site.config.callee.clone());
+    let office = move |call| {
+        let is_news_of_the_link = matches!(call, broker::Call::Listening(_));
+        let _ = events.send(Event::Broker(call));
+        if is_news_of_the_link {
+            let _ = tried.send(());
+        }
+    };
+    std::thread::Builder::new().name("broker".into()).spawn(move || {
+        runtime.block_on(futures_lite::future::or(broker::serve(&address, &callee, &office, has_mail), async { _ = is_stopped.await }));
+    })?;
+    let _ = has_tried.recv_timeout(BROKER_PATIENCE);
+    Ok(stop)
+}
