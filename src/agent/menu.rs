@@ -35,7 +35,11 @@ impl Menu {
     pub fn of(site: &Site, capability: &Capability) -> Self {
         let offer = |name: &String| {
             let skill = &site.skills[name];
-            let slots = skill.params.iter().map(|(name, param)| Slot { name: name.clone(), unit: param.unit.clone(), required: param.default.is_none() });
+            let slots = skill.params.iter().map(|(name, param)| Slot {
+                name: name.clone(),
+                unit: param.unit.clone(),
+                required: param.default.is_none(),
+            });
             Offer { name: name.clone(), description: skill.description.clone(), params: slots.collect() }
         };
         let skills = capability.skills.iter().map(offer).collect();

@@ -18,7 +18,8 @@ pub async fn commands(link: &Link, callee: &PeerId, office: Office<'_>) -> Resul
     loop {
         let delivery = deliveries.next().await.ok_or(Error::Cancelled)??;
         let user = delivery.properties.user_id().as_ref().map(ToString::to_string);
-        let notices = delivery.properties.headers().as_ref().and_then(|headers| headers.inner().get(hcp::NOTICES_HEADER));
+        let notices =
+            delivery.properties.headers().as_ref().and_then(|headers| headers.inner().get(hcp::NOTICES_HEADER));
         let wants_notices = notices.is_some_and(|value| *value != AMQPValue::Boolean(false));
         let (stored, is_stored) = oneshot::channel();
         office(Call::Command { body: delivery.data, user, wants_notices, stored });

@@ -38,7 +38,8 @@ impl Address {
     /// Reads the files that `config` names, relative to `folder`.
     pub fn load(config: &Broker, folder: &Path) -> Result<Self, String> {
         let read = |name: &Path| {
-            let text = std::fs::read_to_string(folder.join(name)).map_err(|fault| format!("can't read {}: {fault}", name.display()))?;
+            let text = std::fs::read_to_string(folder.join(name))
+                .map_err(|fault| format!("can't read {}: {fault}", name.display()))?;
             Ok::<_, String>(text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).to_owned())
         };
         let mut url = config.url.clone();
@@ -48,8 +49,12 @@ impl Address {
         url.0.query.heartbeat.get_or_insert(HEARTBEAT_S);
         let authority = config.ca_file.as_deref().map(read).transpose()?;
         match &authority {
-            Some(_) if !url.uses_tls() => Err("`ca_file` is set, but the URL doesn't use TLS; begin it with amqps://".into()),
-            Some(pem) if !pem.contains("-----BEGIN CERTIFICATE-----") => Err("`ca_file` holds no certificate; it must be in PEM format".into()),
+            Some(_) if !url.uses_tls() => {
+                Err("`ca_file` is set, but the URL doesn't use TLS; begin it with amqps://".into())
+            }
+            Some(pem) if !pem.contains("-----BEGIN CERTIFICATE-----") => {
+                Err("`ca_file` holds no certificate; it must be in PEM format".into())
+            }
             _ => Ok(Self { url, authority }),
         }
     }
@@ -78,11 +83,17 @@ impl Link {
     pub async fn open(address: &Address, purpose: &str) -> Result<Self, Error> {
         let tls = lapin::tcp::OwnedTLSConfig { identity: None, cert_chain: address.authority.clone() };
         let properties = ConnectionProperties::default().with_connection_name(format!("labharness {purpose}").into());
-        let connecting = Connection::connect_uri_with_config(address.url.0.clone(), properties, tls, lapin::runtime::default_runtime()?);
+        let connecting = Connection::connect_uri_with_config(
+            address.url.0.clone(),
+            properties,
+            tls,
+            lapin::runtime::default_runtime()?,
+        );
         let connection = in_time(connecting).await?;
         let channel = in_time(connection.create_channel()).await?;
         in_time(channel.confirm_select(ConfirmSelectOptions::default())).await?;
-        for (name, kind) in [(hcp::COMMAND_EXCHANGE, ExchangeKind::Direct), (hcp::EVENT_EXCHANGE, ExchangeKind::Topic)] {
+        for (name, kind) in [(hcp::COMMAND_EXCHANGE, ExchangeKind::Direct), (hcp::EVENT_EXCHANGE, ExchangeKind::Topic)]
+        {
             let durable = ExchangeDeclareOptions { durable: true, ..Default::default() };
             in_time(channel.exchange_declare(name.into(), kind, durable, FieldTable::default())).await?;
         }
@@ -92,8 +103,14 @@ impl Link {
     /// Declares a durable queue, binds it, and becomes its only consumer.
     pub async fn subscribe(&self, queue: &str, exchange: &str, key: &str) -> Result<Consumer, Error> {
         let (channel, none) = (&self.channel, FieldTable::default);
-        in_time(channel.queue_declare(queue.into(), QueueDeclareOptions { durable: true, ..Default::default() }, none())).await?;
-        in_time(channel.queue_bind(queue.into(), exchange.into(), key.into(), QueueBindOptions::default(), none())).await?;
+        in_time(channel.queue_declare(
+            queue.into(),
+            QueueDeclareOptions { durable: true, ..Default::default() },
+            none(),
+        ))
+        .await?;
+        in_time(channel.queue_bind(queue.into(), exchange.into(), key.into(), QueueBindOptions::default(), none()))
+            .await?;
         in_time(channel.basic_qos(PREFETCH, BasicQosOptions::default())).await?;
         let alone = BasicConsumeOptions { exclusive: true, ..Default::default() };
         in_time(channel.basic_consume(queue.into(), "".into(), alone, none())).await
@@ -104,7 +121,13 @@ impl Link {
     }
 
     /// Whether a queue took the message. One is in flight at a time, since a return doesn't say which confirm it belongs to.
-    pub async fn publish(&self, exchange: &str, key: &str, envelope: &Envelope, extra: BasicProperties) -> Result<bool, Error> {
+    pub async fn publish(
+        &self,
+        exchange: &str,
+        key: &str,
+        envelope: &Envelope,
+        extra: BasicProperties,
+    ) -> Result<bool, Error> {
         let short = |text: &str| ShortString::try_new(text).unwrap_or_default();
         let mut properties = extra
             .with_message_id(short(&envelope.message_id))
@@ -116,8 +139,11 @@ impl Link {
         if let Some(session) = envelope.session_id {
             properties = properties.with_correlation_id(short(&session.to_string()));
         }
-        let (mandatory, body) = (BasicPublishOptions { mandatory: true, ..Default::default() }, serde_json::json!(envelope).to_string());
-        let confirmed = async { self.channel.basic_publish(short(exchange), short(key), mandatory, body.as_bytes(), properties).await?.await };
+        let (mandatory, body) =
+            (BasicPublishOptions { mandatory: true, ..Default::default() }, serde_json::json!(envelope).to_string());
+        let confirmed = async {
+            self.channel.basic_publish(short(exchange), short(key), mandatory, body.as_bytes(), properties).await?.await
+        };
         let mut confirmed = std::pin::pin!(confirmed);
         loop {
             match in_time(&mut confirmed).await {

@@ -21,10 +21,20 @@ const LONGEST_RETRY: Duration = Duration::from_secs(30);
 /// What the link asks of the daemon.
 pub enum Call {
     /// The message is acknowledged once `stored` is answered.
-    Command { body: Vec<u8>, user: Option<String>, wants_notices: bool, stored: oneshot::Sender<()> },
+    Command {
+        body: Vec<u8>,
+        user: Option<String>,
+        wants_notices: bool,
+        stored: oneshot::Sender<()>,
+    },
     /// Asks for the oldest letters of each caller but these.
-    Collect { except: BTreeSet<PeerId>, letters: oneshot::Sender<Vec<Letter>> },
-    Delivered { key: String },
+    Collect {
+        except: BTreeSet<PeerId>,
+        letters: oneshot::Sender<Vec<Letter>>,
+    },
+    Delivered {
+        key: String,
+    },
     /// Commands are being received, or they aren't, for this reason.
     Listening(Result<(), String>),
 }
@@ -40,15 +50,25 @@ pub type Office<'a> = &'a dyn Fn(Call);
 /// Receives commands and publishes mail until it is dropped. `has_mail` is notified after each post.
 pub async fn serve(address: &Address, callee: &PeerId, office: Office<'_>, has_mail: Arc<Notify>) {
     let mut courier = publish::Courier::new(has_mail);
-    let receiving = keep_up(address, "commands", async |link| consume::commands(link, callee, office).await, |fault| {
-        office(Call::Listening(Err(fault.to_string())));
-    });
+    let receiving = keep_up(
+        address,
+        "commands",
+        async |link| consume::commands(link, callee, office).await,
+        |fault| {
+            office(Call::Listening(Err(fault.to_string())));
+        },
+    );
     let sending = keep_up(address, "events", async |link| courier.deliver(link, office).await, |_| ());
     tokio::join!(receiving, sending);
 }
 
 /// Does `work` on a connection, and on a new one each time that fails. It logs each cause once.
-async fn keep_up(address: &Address, purpose: &str, mut work: impl AsyncFnMut(&Link) -> Result<std::convert::Infallible, Error>, on_fault: impl Fn(&Error)) {
+async fn keep_up(
+    address: &Address,
+    purpose: &str,
+    mut work: impl AsyncFnMut(&Link) -> Result<std::convert::Infallible, Error>,
+    on_fault: impl Fn(&Error),
+) {
     let (mut pause, mut logged) = (FIRST_RETRY, String::new());
     loop {
         let began = tokio::time::Instant::now();

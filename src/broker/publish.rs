@@ -50,8 +50,15 @@ impl Courier {
     }
 
     /// Whether the lane may go on.
-    async fn try_to_send(&mut self, Letter { key, message }: &Letter, link: &Link, office: Office<'_>) -> Result<bool, Error> {
-        let outcome = link.publish(hcp::EVENT_EXCHANGE, &message.routing_key(), &message.envelope, BasicProperties::default()).await;
+    async fn try_to_send(
+        &mut self,
+        Letter { key, message }: &Letter,
+        link: &Link,
+        office: Office<'_>,
+    ) -> Result<bool, Error> {
+        let outcome = link
+            .publish(hcp::EVENT_EXCHANGE, &message.routing_key(), &message.envelope, BasicProperties::default())
+            .await;
         let (caller, Some(key)) = (&message.caller, key) else { return outcome.map(|_| true) };
         if let Ok(true) = outcome {
             self.undeliverable.remove(caller);

@@ -42,7 +42,14 @@ impl Caller {
         let mut headers = FieldTable::default();
         headers.insert(hcp::NOTICES_HEADER.into(), AMQPValue::Boolean(true));
         let user = ShortString::try_new(self.user.as_str()).unwrap_or_default();
-        self.link.publish(hcp::COMMAND_EXCHANGE, callee.as_str(), command, BasicProperties::default().with_user_id(user).with_headers(headers)).await
+        self.link
+            .publish(
+                hcp::COMMAND_EXCHANGE,
+                callee.as_str(),
+                command,
+                BasicProperties::default().with_user_id(user).with_headers(headers),
+            )
+            .await
     }
 
     /// The next message that is HCP and isn't a repeat.

@@ -25,7 +25,9 @@ pub fn run(folder: &Path, command: &Command, output: Output) -> anyhow::Result<(
             Ok(head) => output.report(&json!({"ok": true, "entries": head.entries, "hash": head.hash}), || {
                 format!("the chain of {} entries is whole, and ends in {}", head.entries, head.hash)
             }),
-            Err(fault) if output.is_json => output.report(&json!({"ok": false, "message": fault}), String::new).and(Err(anyhow!(fault))),
+            Err(fault) if output.is_json => {
+                output.report(&json!({"ok": false, "message": fault}), String::new).and(Err(anyhow!(fault)))
+            }
             Err(fault) => Err(anyhow!(fault)),
         },
         Command::Show => {
@@ -33,7 +35,9 @@ pub fn run(folder: &Path, command: &Command, output: Output) -> anyhow::Result<(
             let shown = audit::verify(&state.audit_log(), |mut entry| {
                 let _stays_sealed = entry.unseal(&sealer);
                 let session = entry.session.map(|id| format!(" {id}")).unwrap_or_default();
-                let _ = output.report(&entry, || format!("{:.3} {} by {}{session} {}", entry.at, entry.event, inline(&entry.by), entry.details));
+                let _ = output.report(&entry, || {
+                    format!("{:.3} {} by {}{session} {}", entry.at, entry.event, inline(&entry.by), entry.details)
+                });
             });
             shown.map(drop).map_err(|fault| anyhow!(fault))
         }

@@ -14,7 +14,10 @@ pub fn run(folder: &Path, output: Output) -> anyhow::Result<()> {
     let site = match check::load(folder).and_then(|site| check::secrets(&site).map(|_| site)) {
         Ok(site) => site,
         Err(error) if output.is_json => {
-            output.report(&json!({"ok": false, "file": error.file, "line": error.line, "message": error.message}), String::new)?;
+            output.report(
+                &json!({"ok": false, "file": error.file, "line": error.line, "message": error.message}),
+                String::new,
+            )?;
             return Err(error.into());
         }
         Err(error) => return Err(error.into()),

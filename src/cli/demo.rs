@@ -40,10 +40,14 @@ pub fn run(folder: Option<&Path>, Args { broker, speed }: Args, output: Output) 
     let scratch = tempfile::Builder::new().prefix("labharness-demo-").tempdir()?;
     let site = folder.unwrap_or(scratch.path());
     // One id serves as callee and caller, and is new so that demos on one broker don't meet.
-    let id: PeerId = format!("demo-{:.8}", Uuid::new_v4().to_string()).parse().map_err(|fault: String| anyhow!(fault))?;
+    let id: PeerId =
+        format!("demo-{:.8}", Uuid::new_v4().to_string()).parse().map_err(|fault: String| anyhow!(fault))?;
     let url = broker.clone().map(BrokerUrl::try_from).transpose().map_err(|fault| anyhow!(fault))?;
     let callers = url.into_iter().map(|url| (id.clone(), url.0.authority.userinfo.username)).collect();
-    init::write(site, init::Args { rig: DEMO_RIG.into(), simulated: true, speed: Some(speed), broker, callee: id.clone(), callers })?;
+    init::write(
+        site,
+        init::Args { rig: DEMO_RIG.into(), simulated: true, speed: Some(speed), broker, callee: id.clone(), callers },
+    )?;
     model::pull(&Cache::from_env(), model::PullOptions { from: None, runtime: None })?;
     let task: Value = serde_json::from_slice(&std::fs::read(site.join("requests/demo.json"))?)?;
 
@@ -87,7 +91,9 @@ fn through_broker(address: Address, id: PeerId, task: Value) -> anyhow::Result<R
         })
     });
     match has_started.recv() {
-        Ok(is_queued) => is_queued.then_some(messages).context("the daemon couldn't declare its queue; check the login's permissions"),
+        Ok(is_queued) => is_queued
+            .then_some(messages)
+            .context("the daemon couldn't declare its queue; check the login's permissions"),
         Err(_) => Err(relay.join().ok().and_then(Result::err).unwrap_or_else(|| anyhow!("the link failed"))),
     }
     .context(context)
@@ -102,7 +108,12 @@ async fn remove_queues(address: &Address, id: &PeerId) -> Result<(), broker::Err
 }
 
 /// Plays the operator and shows what happens, up to the `task_completed`.
-fn follow(site: &Path, messages: &Receiver<Envelope>, screen: &Screen, signals: &mut Signals) -> anyhow::Result<Envelope> {
+fn follow(
+    site: &Path,
+    messages: &Receiver<Envelope>,
+    screen: &Screen,
+    signals: &mut Signals,
+) -> anyhow::Result<Envelope> {
     let mut completed = None;
     loop {
         ensure!(!signals.wait(Duration::ZERO), "interrupted");
@@ -114,7 +125,9 @@ fn follow(site: &Path, messages: &Receiver<Envelope>, screen: &Screen, signals: 
         let text = |value: &Value| inline(value.as_str().unwrap_or_default());
         match (message.kind.as_str(), payload["event_type"].as_str()) {
             ("task_pending", _) if payload["waiting_for"] == "approval" => approve(site, screen)?,
-            ("task_pending", _) if payload["message"] == "planning" => screen.line("The local model is loading and planning…"),
+            ("task_pending", _) if payload["message"] == "planning" => {
+                screen.line("The local model is loading and planning…")
+            }
             ("task_rejected", _) => bail!("the task was rejected: {}", text(&payload["reason_message"])),
             ("task_failed", _) => bail!("the task failed: {}", text(&payload["error_message"])),
             ("task_completed", _) => completed = Some(message),
@@ -145,7 +158,10 @@ struct Screen {
 impl Screen {
     fn new(output: Output) -> Self {
         let bar = if output.is_json { ProgressBar::hidden() } else { ProgressBar::new(100) };
-        bar.set_style(ProgressStyle::with_template("{bar:20} {pos:>3}% {wide_msg}").unwrap_or_else(|_| ProgressStyle::default_bar()));
+        bar.set_style(
+            ProgressStyle::with_template("{bar:20} {pos:>3}% {wide_msg}")
+                .unwrap_or_else(|_| ProgressStyle::default_bar()),
+        );
         Self { bar, is_quiet: output.is_json }
     }
 
@@ -167,8 +183,16 @@ impl Screen {
 fn report(completed: &Envelope, took: Duration, kept_in: Option<&Path>) -> String {
     let (payload, outputs) = (&completed.payload, &completed.payload["outputs"]);
     let number = |name: &str| outputs[name].as_f64().unwrap_or(f64::NAN);
-    let process = payload["execution_summary"]["duration"].as_str().and_then(|text| hcp::duration::parse(text).ok()).unwrap_or_default();
-    let names: Vec<_> = payload["artifacts"].as_array().into_iter().flatten().filter_map(|artifact| artifact["name"].as_str()).collect();
+    let process = payload["execution_summary"]["duration"]
+        .as_str()
+        .and_then(|text| hcp::duration::parse(text).ok())
+        .unwrap_or_default();
+    let names: Vec<_> = payload["artifacts"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .filter_map(|artifact| artifact["name"].as_str())
+        .collect();
     let place = match kept_in.zip(completed.session_id) {
         Some((site, session)) => format!("in {}", site.join(format!("state/sessions/{session}")).display()),
         None => "(to keep them, add --site DIR)".into(),

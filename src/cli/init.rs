@@ -42,7 +42,9 @@ fn caller(text: &str) -> Result<(PeerId, String), String> {
 pub fn run(folder: &Path, args: Args, output: Output) -> anyhow::Result<()> {
     let next = match args.simulated {
         true => "start `labharness sim`, then `labharness run`",
-        false => "name your ports in rig.toml and review the safety profile, then run `labharness check` and `labharness safety prove`",
+        false => {
+            "name your ports in rig.toml and review the safety profile, then run `labharness check` and `labharness safety prove`"
+        }
     };
     write(folder, args)?;
     output.done(&format!("wrote the site {0}\nNext, with --site {0}: {next}", folder.display()))
@@ -51,20 +53,41 @@ pub fn run(folder: &Path, args: Args, output: Output) -> anyhow::Result<()> {
 /// Writes nothing unless the whole site is valid, and overwrites nothing.
 pub fn write(folder: &Path, Args { rig, simulated, speed, broker, callee, callers }: Args) -> anyhow::Result<()> {
     match speed {
-        Some(speed) if !simulated && speed != 1.0 => bail!("a real site runs in real time; leave out --speed, or add --simulated"),
+        Some(speed) if !simulated && speed != 1.0 => {
+            bail!("a real site runs in real time; leave out --speed, or add --simulated")
+        }
         Some(speed) if !(1.0..=MAX_SPEED).contains(&speed) => bail!("--speed must be from 1 to {MAX_SPEED}"),
         _ => {}
     }
-    if let Some((id, _)) = callers.iter().find(|(id, _)| *id == PeerId::local() || callers.iter().filter(|(other, _)| other == id).count() > 1) {
+    if let Some((id, _)) = callers
+        .iter()
+        .find(|(id, _)| *id == PeerId::local() || callers.iter().filter(|(other, _)| other == id).count() > 1)
+    {
         bail!("the caller id `{id}` is taken; choose another");
     }
-    let password = broker.clone().map(BrokerUrl::try_from).transpose().map_err(|fault| anyhow!(fault))?.map(|url| url.0.authority.userinfo.password);
-    let choices = Choices { rig, callee, speed: simulated.then(|| speed.unwrap_or(1.0)), broker_url: broker.as_deref().map(without_password), callers };
+    let password = broker
+        .clone()
+        .map(BrokerUrl::try_from)
+        .transpose()
+        .map_err(|fault| anyhow!(fault))?
+        .map(|url| url.0.authority.userinfo.password);
+    let choices = Choices {
+        rig,
+        callee,
+        speed: simulated.then(|| speed.unwrap_or(1.0)),
+        broker_url: broker.as_deref().map(without_password),
+        callers,
+    };
     let texts = example::texts(&choices).map_err(|fault| anyhow!(fault))?;
     check::load_for_safety(Files::from_texts(folder, texts.clone()))?;
 
     let secrets = [example::DATA_KEY_FILE, example::PASSWORD_FILE];
-    if let Some(name) = [MAIN_FILE].into_iter().chain(secrets).chain(texts.keys().map(String::as_str)).find(|name| folder.join(name).exists()) {
+    if let Some(name) = [MAIN_FILE]
+        .into_iter()
+        .chain(secrets)
+        .chain(texts.keys().map(String::as_str))
+        .find(|name| folder.join(name).exists())
+    {
         bail!("{} exists already; choose another folder with --site", folder.join(name).display());
     }
     let write_all = || {
@@ -73,10 +96,14 @@ pub fn write(folder: &Path, Args { rig, simulated, speed, broker, callee, caller
             fs::create_dir_all(path.parent().unwrap_or(folder))?;
             fs::write(path, text.as_bytes())?;
         }
-        password.iter().try_for_each(|password| files::replace(&folder.join(example::PASSWORD_FILE), format!("{password}\n").as_bytes()))?;
+        password.iter().try_for_each(|password| {
+            files::replace(&folder.join(example::PASSWORD_FILE), format!("{password}\n").as_bytes())
+        })?;
         store::write_new_key(&folder.join(example::DATA_KEY_FILE)).map(drop)
     };
-    write_all().with_context(|| format!("can't write the site {}; choose a folder that you may write to, with --site", folder.display()))
+    write_all().with_context(|| {
+        format!("can't write the site {}; choose a folder that you may write to, with --site", folder.display())
+    })
 }
 
 fn without_password(url: &str) -> String {

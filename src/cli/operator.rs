@@ -20,7 +20,9 @@ const PATIENCE: Duration = Duration::from_secs(30);
 
 pub fn ask(folder: &Path, request: &Request) -> anyhow::Result<Value> {
     let reply = console::ask(&StateFolder::of(folder).socket(), request, PATIENCE);
-    let reply = reply.with_context(|| format!("no daemon answers for the site {}; check --site, or start `labharness run`", folder.display()))?;
+    let reply = reply.with_context(|| {
+        format!("no daemon answers for the site {}; check --site, or start `labharness run`", folder.display())
+    })?;
     reply.map_err(|refusal| anyhow!(refusal))
 }
 
@@ -47,8 +49,13 @@ fn describe(status: &Status) -> Result<String, std::fmt::Error> {
         Activity::MakingSafe => "making the rig safe",
         Activity::ComingToRest => "cooling or purging",
     };
-    let mut text = format!("{}{}: the guard is {activity}\n", status.callee, if status.simulated { " (simulated)" } else { "" });
-    writeln!(text, "Hazards that may be live: {}", if status.live.is_empty() { "none".into() } else { status.live.join(", ") })?;
+    let mut text =
+        format!("{}{}: the guard is {activity}\n", status.callee, if status.simulated { " (simulated)" } else { "" });
+    writeln!(
+        text,
+        "Hazards that may be live: {}",
+        if status.live.is_empty() { "none".into() } else { status.live.join(", ") }
+    )?;
     for trip in &status.trips {
         writeln!(text, "LATCHED since {:.0} by {}", trip.at, inline(&trip.to_string()))?;
     }
@@ -63,10 +70,17 @@ fn describe(status: &Status) -> Result<String, std::fmt::Error> {
         None => writeln!(text, "Broker: {}", inline(&status.desk.broker))?,
     }
     if let Some(last) = &status.desk.last_dead_letter {
-        writeln!(text, "Unanswerable messages: {}; the last, at {:.0}: {}", last.number, last.at, inline(&last.reason))?;
+        writeln!(
+            text,
+            "Unanswerable messages: {}; the last, at {:.0}: {}",
+            last.number,
+            last.at,
+            inline(&last.reason)
+        )?;
     }
     status.desk.sessions.iter().try_for_each(|session| describe_session(session, &mut text))?;
-    let readings: Vec<_> = status.readings.iter().map(|(name, reading)| vec![name.clone(), reading.text.clone()]).collect();
+    let readings: Vec<_> =
+        status.readings.iter().map(|(name, reading)| vec![name.clone(), reading.text.clone()]).collect();
     Ok(text + "\n" + &table(&readings))
 }
 
@@ -74,7 +88,8 @@ fn describe_session(session: &View, text: &mut String) -> std::fmt::Result {
     let id = session.session_id;
     writeln!(text, "\n{id} {}: {}", session.state, inline(&session.activity))?;
     let risk = session.risk.map(|risk| format!(", {risk}")).unwrap_or_default();
-    let takes = session.estimated_s.map(|seconds| format!(", about {}", Time::seconds(seconds as u64))).unwrap_or_default();
+    let takes =
+        session.estimated_s.map(|seconds| format!(", about {}", Time::seconds(seconds as u64))).unwrap_or_default();
     writeln!(text, "  {} asks {} ({}{risk}{takes})", session.caller, inline(&session.capability), session.data_class)?;
     writeln!(text, "  \"{}\"", inline(&session.intent))?;
     for (step, number) in session.plan.iter().zip(1..) {

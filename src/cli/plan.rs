@@ -28,16 +28,20 @@ pub struct Args {
 pub fn run(folder: &Path, args: &Args, output: Output) -> anyhow::Result<()> {
     let site = check::load(folder)?;
     let capability = lookup("capability", &site.capabilities, &args.capability).map_err(|fault| anyhow!(fault))?;
-    let (menu, mut agent) = (Menu::of(&site, capability), Agent::new(Cache::from_env(), site.config.limits.planning_timeout.0));
+    let (menu, mut agent) =
+        (Menu::of(&site, capability), Agent::new(Cache::from_env(), site.config.limits.planning_timeout.0));
     for line in std::io::stdin().lock().split(b'\n') {
         let (steps, refusal) = match agent.plan(&menu, crate::site::decode(&line?).trim(), &args.inputs) {
             Err(PlanError::Unavailable(cause)) => bail!(cause),
             Err(refusal) => (Vec::new(), Some(Rejection::from(refusal))),
             Ok(steps) => (steps.clone(), gate::assess_for_anyone(&site, capability, &steps, Timestamp::now()).err()),
         };
-        let brief = refusal.as_ref().map(|refusal| json!({"code": refusal.reason_code, "message": refusal.reason_message}));
+        let brief =
+            refusal.as_ref().map(|refusal| json!({"code": refusal.reason_code, "message": refusal.reason_message}));
         output.report(&json!({"steps": steps, "refusal": brief}), || {
-            let refused = refusal.iter().map(|refusal| format!("refused ({}): {}", refusal.reason_code, inline(&refusal.reason_message)));
+            let refused = refusal
+                .iter()
+                .map(|refusal| format!("refused ({}): {}", refusal.reason_code, inline(&refusal.reason_message)));
             steps.iter().map(|step| step.show(&site)).chain(refused).collect::<Vec<_>>().join("; ")
         })?;
     }

@@ -45,7 +45,8 @@ pub fn run(folder: &Path, names: &[String]) -> anyhow::Result<()> {
     for (subject, number) in chosen.iter().zip(1..) {
         say(&format!("\n{number} of {}: {}\nIt trips on {}.", chosen.len(), subject.name, subject.condition))?;
         if !subject.with.is_empty() {
-            let settings: Vec<_> = subject.with.iter().map(|(channel, level)| format!("{channel} to {level}")).collect();
+            let settings: Vec<_> =
+                subject.with.iter().map(|(channel, level)| format!("{channel} to {level}")).collect();
             say(&format!("The box will set {}.", settings.join(", ")))?;
         }
         say(&format!("The test: {}", subject.how))?;
@@ -54,10 +55,18 @@ pub fn run(folder: &Path, names: &[String]) -> anyhow::Result<()> {
         }
     }
     let records = custody.state.proofs();
-    let unproved: Vec<_> = chosen.iter().filter(|subject| subject.proof(&records).is_none()).map(|subject| subject.name.as_str()).collect();
+    let unproved: Vec<_> = chosen
+        .iter()
+        .filter(|subject| subject.proof(&records).is_none())
+        .map(|subject| subject.name.as_str())
+        .collect();
     ensure!(unproved.is_empty(), "not proved: {}", unproved.join(", "));
     let left = all.iter().filter(|subject| subject.proof(&records).is_none()).count();
-    say(&format!("\n{} of {} protections have a valid proof. Start the daemon, which finishes any cooling or purging.", all.len() - left, all.len()))
+    say(&format!(
+        "\n{} of {} protections have a valid proof. Start the daemon, which finishes any cooling or purging.",
+        all.len() - left,
+        all.len()
+    ))
 }
 
 /// An error ends the whole walk. A failed test only withdraws this proof.
@@ -75,14 +84,28 @@ fn prove(site: &Site, subject: &Subject, custody: &Custody, person: &mut Person)
     log.add("proof_begun", &by, None, json!({"name": subject.name, "with": subject.with}), false)?;
     trial.heard.into_iter().chain(trial.notices.try_iter()).try_for_each(|notice| custody::audit(&mut log, &notice))?;
     if let Ok(verdict) = &outcome {
-        let record = |took: &Duration| proof::Record { covers: subject.fingerprint.clone(), by: by.clone(), at: Timestamp::now(), response_ms: took.as_millis() as u64 };
+        let record = |took: &Duration| proof::Record {
+            covers: subject.fingerprint.clone(),
+            by: by.clone(),
+            at: Timestamp::now(),
+            response_ms: took.as_millis() as u64,
+        };
         let record = verdict.as_ref().ok().map(record);
-        log.add("proof_ended", &by, None, json!({"name": subject.name, "record": record, "failure": verdict.as_ref().err()}), false)?;
+        log.add(
+            "proof_ended",
+            &by,
+            None,
+            json!({"name": subject.name, "record": record, "failure": verdict.as_ref().err()}),
+            false,
+        )?;
         custody.state.record_proof(&subject.name, record)?;
     }
     log.sync()?;
     halted.context("the rig may not be safe; inspect it")?;
-    say(&outcome?.map_or_else(|failure| format!("FAILED: {failure}"), |took| format!("Proved, with a response of {}.", Time(took))))
+    say(&outcome?.map_or_else(
+        |failure| format!("FAILED: {failure}"),
+        |took| format!("Proved, with a response of {}.", Time(took)),
+    ))
 }
 
 /// The response time, or why the test failed.
@@ -105,7 +128,9 @@ impl Trial<'_> {
         self.heard.extend(self.notices.try_iter());
         self.switch_on()?;
         let verdict = match self.provoke()? {
-            Ok(_) if !self.person.ask("Did you see the rig go safe at the bench? (yes/no)")? => Err("it wasn't seen to act".into()),
+            Ok(_) if !self.person.ask("Did you see the rig go safe at the bench? (yes/no)")? => {
+                Err("it wasn't seen to act".into())
+            }
             verdict => verdict,
         };
         self.clear_latch()?;
@@ -114,7 +139,10 @@ impl Trial<'_> {
 
     fn clear_latch(&mut self) -> anyhow::Result<()> {
         while let Some(trip) = self.guard.snapshot().latched.first().cloned() {
-            ensure!(self.person.ask(&format!("The rig is latched by {trip}.\nRemove the cause. Reset? (yes/no)"))?, "the rig stays latched");
+            ensure!(
+                self.person.ask(&format!("The rig is latched by {trip}.\nRemove the cause. Reset? (yes/no)"))?,
+                "the rig stays latched"
+            );
             if let Err(refusal) = self.insist(SHORT_PATIENCE, || Request::Reset { by: Peer::current().name })? {
                 say(&format!("Not reset: {refusal}."))?;
             }
@@ -123,10 +151,18 @@ impl Trial<'_> {
     }
 
     fn switch_on(&mut self) -> anyhow::Result<()> {
-        let purge = self.site.profile.permissives.values().map(|rule| self.site.real(rule.held_for.0)).max().unwrap_or_default();
+        let purge = self
+            .site
+            .profile
+            .permissives
+            .values()
+            .map(|rule| self.site.real(rule.held_for.0))
+            .max()
+            .unwrap_or_default();
         let era = self.guard.snapshot().era;
         for (channel, level) in &self.subject.with {
-            let written = self.insist(purge + PATIENCE, || Request::Write { channel: channel.clone(), value: level.value, era })?;
+            let written =
+                self.insist(purge + PATIENCE, || Request::Write { channel: channel.clone(), value: level.value, era })?;
             written.with_context(|| format!("can't set {channel} for the test"))?;
         }
         Ok(())
@@ -159,7 +195,9 @@ impl Trial<'_> {
             say(&format!("Now: {}", self.subject.how))?;
         }
         let began = Instant::now();
-        let Some(mut trip) = self.hear(PATIENCE, as_trip)? else { return Ok(Err(format!("nothing tripped within {}", Time(PATIENCE)))) };
+        let Some(mut trip) = self.hear(PATIENCE, as_trip)? else {
+            return Ok(Err(format!("nothing tripped within {}", Time(PATIENCE))));
+        };
         let name = &self.subject.name;
         if trip.name != *name {
             match self.hear(SHORT_PATIENCE, |notice| as_trip(notice).filter(|later| later.name == *name))? {
@@ -174,7 +212,13 @@ impl Trial<'_> {
             _ => None,
         })?;
         // A test may hold wrong the very reading by which a step is verified.
-        let is_held_wrong = self.site.profile.steps.values().flat_map(|step| &step.verify).any(|test| Some(&test.channel) == trip.evidence.channel.as_ref());
+        let is_held_wrong = self
+            .site
+            .profile
+            .steps
+            .values()
+            .flat_map(|step| &step.verify)
+            .any(|test| Some(&test.channel) == trip.evidence.channel.as_ref());
         Ok(match ended {
             _ if !trip.was_measured => Err("it tripped for want of a reading, which doesn't test its limit".into()),
             Some((_, true)) if self.subject.watchdog.is_some() => Ok(dropped_after),
@@ -218,7 +262,8 @@ struct Person {
 impl Person {
     fn at_the_terminal() -> std::io::Result<Self> {
         let (sender, lines) = mpsc::channel();
-        std::thread::Builder::new().spawn(move || std::io::stdin().lines().map_while(Result::ok).try_for_each(|line| sender.send(line)))?;
+        std::thread::Builder::new()
+            .spawn(move || std::io::stdin().lines().map_while(Result::ok).try_for_each(|line| sender.send(line)))?;
         Ok(Self { lines, signals: Signals::catch()? })
     }
 
@@ -235,7 +280,9 @@ impl Person {
                 Ok("no" | "n") => return Ok(false),
                 Ok(_) => say("Please answer yes or no.")?,
                 Err(mpsc::TryRecvError::Empty) => self.wait(POLL)?,
-                Err(mpsc::TryRecvError::Disconnected) => bail!("standard input has ended; a proof test needs a person to answer"),
+                Err(mpsc::TryRecvError::Disconnected) => {
+                    bail!("standard input has ended; a proof test needs a person to answer")
+                }
             }
         }
     }

@@ -60,8 +60,11 @@ fn causes(site: &Site, records: &proof::Records) -> Vec<Cause> {
     let (profile, bounds) = (&site.profile, response::bounds(site));
     let cause = |subject: proof::Subject| {
         let sequence = &profile.sequences[&subject.sequence];
-        let mut effects: IndexMap<_, _> = sequence.steps.iter().zip(1..).map(|(step, number)| (step.clone(), number.to_string())).collect();
-        for (steps, reason) in [(&sequence.until_at_rest, "to cool"), (&sequence.purge, "to purge"), (&profile.rest.then, "at rest")] {
+        let mut effects: IndexMap<_, _> =
+            sequence.steps.iter().zip(1..).map(|(step, number)| (step.clone(), number.to_string())).collect();
+        for (steps, reason) in
+            [(&sequence.until_at_rest, "to cool"), (&sequence.purge, "to purge"), (&profile.rest.then, "at rest")]
+        {
             for step in steps {
                 effects.entry(step.clone()).and_modify(|text| *text += &format!(", {reason}")).or_insert(reason.into());
             }
@@ -83,9 +86,17 @@ fn causes(site: &Site, records: &proof::Records) -> Vec<Cause> {
 fn hazards(site: &Site) -> String {
     let profile = &site.profile;
     let rows = profile.hazards.iter().map(|(name, hazard)| {
-        let outputs = profile.outputs_of(name).map(|(name, output)| output.max.as_ref().map_or(name.into(), |max| format!("{name} (at most {max})")));
+        let outputs = profile
+            .outputs_of(name)
+            .map(|(name, output)| output.max.as_ref().map_or(name.into(), |max| format!("{name} (at most {max})")));
         let (category, cutoff) = (&profile.catalogue[&hazard.category], hazard.cutoff.clone().unwrap_or_default());
-        vec![name.clone(), category.risk.to_string(), category.description.clone(), outputs.collect::<Vec<_>>().join(", "), cutoff]
+        vec![
+            name.clone(),
+            category.risk.to_string(),
+            category.description.clone(),
+            outputs.collect::<Vec<_>>().join(", "),
+            cutoff,
+        ]
     });
     markdown(["Hazard", "Risk", "Danger", "Outputs", "Cut-off"].map(String::from).into(), rows)
 }
@@ -94,22 +105,43 @@ fn matrix(site: &Site, causes: &[Cause]) -> String {
     let steps = || site.profile.steps.keys();
     let row = |cause: &Cause| {
         let proof = match &cause.proof {
-            Some(record) => format!("{} on {}, in {}", record.by, record.at.strftime("%F"), Time::millis(record.response_ms)),
+            Some(record) => {
+                format!("{} on {}, in {}", record.by, record.at.strftime("%F"), Time::millis(record.response_ms))
+            }
             None => if cause.proof_is_void { "void" } else { "none" }.into(),
         };
         let response = cause.response_ms.map(|ms| Time::millis(ms as u64).to_string()).unwrap_or_default();
         let effects = steps().map(|step| cause.effects.get(step).cloned().unwrap_or_default());
-        [cause.name.clone(), cause.condition.clone(), cause.protects.join(", ")].into_iter().chain(effects).chain([response, proof]).collect()
+        [cause.name.clone(), cause.condition.clone(), cause.protects.join(", ")]
+            .into_iter()
+            .chain(effects)
+            .chain([response, proof])
+            .collect()
     };
-    let heading = ["Cause", "Trips on", "Protects"].into_iter().chain(steps().map(String::as_str)).chain(["Acts within", "Proof"]);
+    let heading = ["Cause", "Trips on", "Protects"]
+        .into_iter()
+        .chain(steps().map(String::as_str))
+        .chain(["Acts within", "Proof"]);
     markdown(heading.map(String::from).collect(), causes.iter().map(row))
 }
 
 fn steps(site: &Site) -> String {
-    let show = |settings: &Settings| settings.iter().map(|(channel, level)| format!("{channel} to {level}")).collect::<Vec<_>>().join(", ");
+    let show = |settings: &Settings| {
+        settings.iter().map(|(channel, level)| format!("{channel} to {level}")).collect::<Vec<_>>().join(", ")
+    };
     let rows = site.profile.steps.iter().map(|(name, step)| {
-        let verified = if step.verify.is_empty() { "read-back".into() } else { format!("read-back, and {}", all_of(&step.verify)) };
-        vec![name.clone(), show(&step.set), verified, step.within.to_string(), step.otherwise.iter().map(show).collect::<Vec<_>>().join("; then ")]
+        let verified = if step.verify.is_empty() {
+            "read-back".into()
+        } else {
+            format!("read-back, and {}", all_of(&step.verify))
+        };
+        vec![
+            name.clone(),
+            show(&step.set),
+            verified,
+            step.within.to_string(),
+            step.otherwise.iter().map(show).collect::<Vec<_>>().join("; then "),
+        ]
     });
     markdown(["Step", "Sets", "Verified by", "Within", "Otherwise"].map(String::from).into(), rows)
 }
@@ -117,6 +149,8 @@ fn steps(site: &Site) -> String {
 /// A table whose columns line up in a terminal too.
 fn markdown(heading: Vec<String>, rows: impl Iterator<Item = Vec<String>>) -> String {
     let rule = vec!["---".into(); heading.len()];
-    let framed = |row: Vec<String>| row.iter().map(|cell| format!("| {}", cell.replace('|', "\\|"))).chain(["|".into()]).collect();
+    let framed = |row: Vec<String>| {
+        row.iter().map(|cell| format!("| {}", cell.replace('|', "\\|"))).chain(["|".into()]).collect()
+    };
     super::output::table(&[heading, rule].into_iter().chain(rows).map(framed).collect::<Vec<_>>())
 }

@@ -15,12 +15,15 @@ const HEALTH_CHECK: Duration = Duration::from_millis(100);
 
 pub fn run(folder: &Path) -> anyhow::Result<()> {
     // A full pipe or a slow journal then costs lines, and holds up no thread.
-    let (log, _flush_at_exit) = tracing_appender::non_blocking::NonBlockingBuilder::default().buffered_lines_limit(1000).finish(std::io::stderr());
+    let (log, _flush_at_exit) = tracing_appender::non_blocking::NonBlockingBuilder::default()
+        .buffered_lines_limit(1000)
+        .finish(std::io::stderr());
     tracing_subscriber::fmt().with_writer(log).with_target(false).init();
     let mut signals = Signals::catch()?;
     let daemon = Daemon::start(folder).inspect_err(|_| stop::make_safe_if_unattended(folder))?;
     let _ = sd_notify::notify(&[NotifyState::Ready]);
-    let latched = daemon.guard.snapshot().latched.first().map(|trip| format!(", latched by {trip}")).unwrap_or_default();
+    let latched =
+        daemon.guard.snapshot().latched.first().map(|trip| format!(", latched by {trip}")).unwrap_or_default();
     let _ = say(&format!("ready: {} is running{latched}", daemon.site.config.callee));
 
     let mut cycled = None;
@@ -50,7 +53,11 @@ impl Signals {
     pub fn catch() -> std::io::Result<Self> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let caught = runtime.block_on(async {
-            std::io::Result::Ok([signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?, signal(SignalKind::hangup())?])
+            std::io::Result::Ok([
+                signal(SignalKind::terminate())?,
+                signal(SignalKind::interrupt())?,
+                signal(SignalKind::hangup())?,
+            ])
         })?;
         Ok(Self { runtime, caught })
     }

@@ -38,7 +38,9 @@ fn sim_folder(site: &Path) -> PathBuf {
 
 pub fn start(site: &Path) -> anyhow::Result<Simulation> {
     let (config, _): (Config, _) = Files::in_folder(site).parse(MAIN_FILE)?;
-    let settings = config.simulation.context("this site is for real instruments; write a simulated one with `labharness init RIG --simulated`")?;
+    let settings = config
+        .simulation
+        .context("this site is for real instruments; write a simulated one with `labharness init RIG --simulated`")?;
     Ok(Simulation::start(&settings.rig, &sim_folder(site), settings.speed, settings.seed)?)
 }
 
@@ -69,7 +71,8 @@ pub fn run(site: &Path, command: Option<Command>, output: Output) -> anyhow::Res
         }
         Some(Command::State) => {
             let state = ask(json!({"op": "state"}))?;
-            let rows = state.as_object().into_iter().flatten().map(|(name, value)| vec![name.clone(), value.to_string()]);
+            let rows =
+                state.as_object().into_iter().flatten().map(|(name, value)| vec![name.clone(), value.to_string()]);
             output.report(&state, || table(&rows.collect::<Vec<_>>()))
         }
     }

@@ -32,8 +32,14 @@ pub enum Request {
     Status,
     Estop,
     Reset,
-    Operate { verb: Verb, id: String },
-    Artifact { session: Uuid, name: String },
+    Operate {
+        verb: Verb,
+        id: String,
+    },
+    Artifact {
+        session: Uuid,
+        name: String,
+    },
 }
 
 pub type Reply = Result<Value, String>;
@@ -66,7 +72,10 @@ pub fn serve(path: &Path, answer: impl Fn(Request, &Peer) -> Reply + Send + Sync
         for connection in listener.incoming() {
             let answer = answer.clone();
             // A failed conversation concerns only its client, which sees the socket close.
-            if connection.and_then(|stream| std::thread::Builder::new().spawn(move || converse(&stream, &*answer))).is_err() {
+            if connection
+                .and_then(|stream| std::thread::Builder::new().spawn(move || converse(&stream, &*answer)))
+                .is_err()
+            {
                 std::thread::sleep(REQUEST_PATIENCE / 20);
             }
         }
@@ -77,7 +86,8 @@ pub fn serve(path: &Path, answer: impl Fn(Request, &Peer) -> Reply + Send + Sync
 fn converse(stream: &UnixStream, answer: &impl Fn(Request, &Peer) -> Reply) -> io::Result<()> {
     let peer = Peer::of(Uid::from_raw(getsockopt(stream, sockopt::PeerCredentials)?.uid()));
     let request = read_line(stream, MAX_REQUEST_BYTES, REQUEST_PATIENCE)?;
-    let request = serde_json::from_str(&request).map_err(|fault| format!("the daemon can't read this request ({fault}); is it another version?"));
+    let request = serde_json::from_str(&request)
+        .map_err(|fault| format!("the daemon can't read this request ({fault}); is it another version?"));
     write_line(stream, &request.and_then(|request| answer(request, &peer)))
 }
 

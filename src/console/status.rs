@@ -60,7 +60,13 @@ impl Status {
         let senses = snapshot.readings.at(site, Instant::now());
         let reading = |name: &str| {
             let value = senses.value(name);
-            (name.into(), Reading { value, text: value.map_or("no sound reading".into(), |value| site.rig.channels[name].show(value)) })
+            (
+                name.into(),
+                Reading {
+                    value,
+                    text: value.map_or("no sound reading".into(), |value| site.rig.channels[name].show(value)),
+                },
+            )
         };
         Self {
             callee: site.config.callee.to_string(),

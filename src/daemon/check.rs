@@ -13,10 +13,14 @@ pub fn load(folder: &Path) -> Result<Site, Error> {
     let site = load_for_safety(Files::in_folder(folder))?;
     procedure::check_skills(&site)?;
     for capability in site.capabilities.values() {
-        Menu::of(&site, capability).check().map_err(|(index, why)| capability.place.key("examples").key(index).error(why))?;
+        Menu::of(&site, capability)
+            .check()
+            .map_err(|(index, why)| capability.place.key("examples").key(index).error(why))?;
     }
     for driver in site.rig.drivers() {
-        instrument::examples::check(driver).map_err(|(index, why)| driver.place.key("examples").key(index).error(format_args!("in this example, {why}")))?;
+        instrument::examples::check(driver).map_err(|(index, why)| {
+            driver.place.key("examples").key(index).error(format_args!("in this example, {why}"))
+        })?;
     }
     Ok(site)
 }

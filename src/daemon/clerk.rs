@@ -32,10 +32,24 @@ pub enum Event {
     Input(Input),
     Broker(Call),
     Notice(Notice),
-    Local { body: Vec<u8>, by: String, listener: mpsc::Sender<Envelope> },
+    Local {
+        body: Vec<u8>,
+        by: String,
+        listener: mpsc::Sender<Envelope>,
+    },
     Desk(mpsc::Sender<Desk>),
-    Operate { verb: Verb, id: String, by: String, reply: mpsc::Sender<Result<String, String>> },
-    Artifact { session: Uuid, name: String, by: String, reply: mpsc::Sender<Result<String, String>> },
+    Operate {
+        verb: Verb,
+        id: String,
+        by: String,
+        reply: mpsc::Sender<Result<String, String>>,
+    },
+    Artifact {
+        session: Uuid,
+        name: String,
+        by: String,
+        reply: mpsc::Sender<Result<String, String>>,
+    },
     /// From here on only notices are recorded, so that the shutdown isn't taken for a task's failure.
     StopWork,
     Exit(mpsc::Sender<()>),
@@ -57,7 +71,14 @@ pub struct Clerk {
 
 impl Clerk {
     /// Opens the store and recovers its sessions.
-    pub fn open(site: Arc<Site>, state: &StateFolder, sealer: Sealer, guard: Guard, events: mpsc::Sender<Event>, has_mail: Arc<Notify>) -> anyhow::Result<Self> {
+    pub fn open(
+        site: Arc<Site>,
+        state: &StateFolder,
+        sealer: Sealer,
+        guard: Guard,
+        events: mpsc::Sender<Event>,
+        has_mail: Arc<Notify>,
+    ) -> anyhow::Result<Self> {
         let store = Store::open(&state.path("store"), sealer.clone())?;
         let key_file = state.path("token.key");
         let key = if key_file.exists() { store::read_key(&key_file) } else { store::write_new_key(&key_file) };
@@ -66,7 +87,8 @@ impl Clerk {
         getrandom::fill(&mut seed)?;
         let broker = site.config.broker.as_ref();
         let mut clerk = Self {
-            boot: std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_else(|_| Uuid::new_v4().to_string()),
+            boot: std::fs::read_to_string("/proc/sys/kernel/random/boot_id")
+                .unwrap_or_else(|_| Uuid::new_v4().to_string()),
             sessions: Sessions::new(site.clone(), key, seed),
             audit: AuditLog::open(&state.audit_log(), sealer.clone())?,
             artifacts: Artifacts { folder: state.path("sessions"), sealer },
@@ -87,7 +109,10 @@ impl Clerk {
         let mut stored = Vec::new();
         for brief in self.store.scan::<Brief>(session::BRIEFS) {
             let brief = brief?.value;
-            let progress = self.store.get(&session::progress_key(brief.id))?.with_context(|| format!("the store has lost part of session {}", brief.id))?;
+            let progress = self
+                .store
+                .get(&session::progress_key(brief.id))?
+                .with_context(|| format!("the store has lost part of session {}", brief.id))?;
             stored.push((brief, progress));
         }
         let clock_is_synchronised = std::path::Path::new("/run/systemd/timesync/synchronized").exists();
@@ -99,12 +124,18 @@ impl Clerk {
         let (mut ticked, mut is_working) = (Instant::now(), true);
         loop {
             let is_idle = !is_working || self.sessions.is_empty();
-            let event = if is_idle { inbox.recv().ok() } else { inbox.recv_timeout(TICK.saturating_sub(ticked.elapsed())).ok() };
+            let event = if is_idle {
+                inbox.recv().ok()
+            } else {
+                inbox.recv_timeout(TICK.saturating_sub(ticked.elapsed())).ok()
+            };
             if is_idle {
                 ticked = Instant::now();
             }
             match event {
-                Some(Event::Notice(notice)) => custody::audit(&mut self.audit, &notice).and_then(|()| self.audit.sync())?,
+                Some(Event::Notice(notice)) => {
+                    custody::audit(&mut self.audit, &notice).and_then(|()| self.audit.sync())?
+                }
                 Some(Event::StopWork) => is_working = false,
                 Some(Event::Exit(_done)) => return Ok(()),
                 Some(event) if is_working => self.attend(event)?,
@@ -124,17 +155,28 @@ impl Clerk {
                 self.command(&body, Origin::Broker { user }, wants_notices)?;
                 let _ = stored.send(());
             }
-            Event::Broker(Call::Collect { except, letters }) => _ = letters.send(self.mailroom.collect(&self.store, &except)?),
+            Event::Broker(Call::Collect { except, letters }) => {
+                _ = letters.send(self.mailroom.collect(&self.store, &except)?)
+            }
             Event::Broker(Call::Delivered { key }) => self.store.delivered(key)?,
-            Event::Broker(Call::Listening(outcome)) => self.broker_status = outcome.map_or_else(|fault| format!("down: {fault}"), |()| "connected".into()),
+            Event::Broker(Call::Listening(outcome)) => {
+                self.broker_status = outcome.map_or_else(|fault| format!("down: {fault}"), |()| "connected".into())
+            }
             Event::Local { body, by, listener } => {
                 self.mailroom.listeners.push(listener);
                 self.command(&body, Origin::Operator { name: by }, true)?;
             }
             Event::Desk(reply) => {
-                let (sessions, last_dead_letter) = (self.in_world(|sessions, world| sessions.views(world)), self.mailroom.last_dead_letter.clone());
+                let (sessions, last_dead_letter) =
+                    (self.in_world(|sessions, world| sessions.views(world)), self.mailroom.last_dead_letter.clone());
                 let dead_letters = last_dead_letter.as_ref().map_or(0, |letter| letter.number);
-                let _ = reply.send(Desk { sessions, broker: self.broker_status.clone(), dead_letters, last_dead_letter, problem: None });
+                let _ = reply.send(Desk {
+                    sessions,
+                    broker: self.broker_status.clone(),
+                    dead_letters,
+                    last_dead_letter,
+                    problem: None,
+                });
             }
             Event::Operate { verb, id, by, reply } => {
                 let (outcome, effects) = self.in_world(|sessions, world| sessions.operate(verb, &id, &by, world));
@@ -144,7 +186,9 @@ impl Clerk {
             Event::Artifact { session, name, by, reply } => {
                 let contents = self.artifact(session, &name).map_err(|fault| fault.to_string());
                 if contents.is_ok() {
-                    self.audit.add("artifact_read", &by, Some(session), json!({"name": name}), false).and_then(|()| self.audit.sync())?;
+                    self.audit
+                        .add("artifact_read", &by, Some(session), json!({"name": name}), false)
+                        .and_then(|()| self.audit.sync())?;
                 }
                 let _ = reply.send(contents);
             }
@@ -160,7 +204,9 @@ impl Clerk {
                 self.handle(Input::Submit { submission, origin, wants_notices, earlier })
             }
             Ok(Command::Abort(abort)) => self.handle(Input::Abort { abort, origin }),
-            Err(reason) => Ok(self.mailroom.bury(&mut self.store, origin.to_string(), body.len(), reason.to_string())?),
+            Err(reason) => {
+                Ok(self.mailroom.bury(&mut self.store, origin.to_string(), body.len(), reason.to_string())?)
+            }
         }
     }
 
@@ -187,7 +233,10 @@ impl Clerk {
 
     fn perform(&mut self, effects: Effects) -> anyhow::Result<()> {
         for (session, outputs) in effects.shutdowns {
-            self.ask_guard(Request::Finish { outputs }, move |answer| Input::ShutDown { session, failure: answer.err().map(|failure| failure.to_string()) });
+            self.ask_guard(Request::Finish { outputs }, move |answer| Input::ShutDown {
+                session,
+                failure: answer.err().map(|failure| failure.to_string()),
+            });
         }
         for file in effects.files {
             self.artifacts.write(file.session, &file.name, &file.contents, file.is_secret)?;
@@ -212,18 +261,28 @@ impl Clerk {
 
     fn act(&mut self, action: Action) -> anyhow::Result<()> {
         match action {
-            Action::Plan { session, task } => self.planner.send((session, task)).context("the planner's thread has failed")?,
+            Action::Plan { session, task } => {
+                self.planner.send((session, task)).context("the planner's thread has failed")?
+            }
             Action::Write { session, channel, value, era } => {
                 let request = Request::Write { channel: channel.clone(), value, era };
-                self.ask_guard(request, move |answer| Input::Written { session, channel, value, outcome: answer.map(drop) });
+                self.ask_guard(request, move |answer| Input::Written {
+                    session,
+                    channel,
+                    value,
+                    outcome: answer.map(drop),
+                });
             }
             Action::Read { session, channel } => self.ask_guard(Request::Read { channel }, move |answer| {
-                let outcome = answer.and_then(|value| value.ok_or_else(|| Refusal::Failed("the read gave nothing".into())));
+                let outcome =
+                    answer.and_then(|value| value.ok_or_else(|| Refusal::Failed("the read gave nothing".into())));
                 Input::Measured { session, outcome }
             }),
             Action::TakeOver => self.guard.send(Request::TakeOver, drop),
             Action::Sample { session, process_s, is_secret } => self.sample(session, process_s, is_secret)?,
-            Action::Collect { session } => self.handle(Input::Collected { session, artifacts: self.artifacts.list(session)? })?,
+            Action::Collect { session } => {
+                self.handle(Input::Collected { session, artifacts: self.artifacts.list(session)? })?
+            }
         }
         Ok(())
     }
@@ -237,19 +296,28 @@ impl Clerk {
     fn sample(&self, session: Uuid, process_s: f64, is_secret: bool) -> Result<(), store::Error> {
         let (snapshot, channels) = (self.guard.snapshot(), self.site.polled());
         let senses = snapshot.readings.at(&self.site, Instant::now());
-        let headings: Vec<_> = channels.iter().map(|name| units::heading(name, self.site.rig.channels[*name].unit.as_ref())).collect();
-        let cells: Vec<_> = channels.iter().map(|name| senses.value(name).map(|value| value.to_string()).unwrap_or_default()).collect();
+        let headings: Vec<_> =
+            channels.iter().map(|name| units::heading(name, self.site.rig.channels[*name].unit.as_ref())).collect();
+        let cells: Vec<_> =
+            channels.iter().map(|name| senses.value(name).map(|value| value.to_string()).unwrap_or_default()).collect();
         let line = format!("{:.3},{process_s:.1},{}", Timestamp::now(), cells.join(","));
         self.artifacts.append(session, SAMPLES, &format!("time,elapsed (s),{}", headings.join(",")), &line, is_secret)
     }
 
     fn artifact(&self, session: Uuid, name: &str) -> anyhow::Result<String> {
-        let archive = self.store.get::<Archive>(&session::archive_key(session))?.with_context(|| format!("no session {session} has closed here"))?;
+        let archive = self
+            .store
+            .get::<Archive>(&session::archive_key(session))?
+            .with_context(|| format!("no session {session} has closed here"))?;
         if name == "result.json" {
             return Ok(format!("{:#}\n", archive.result));
         }
         let names: Vec<_> = self.artifacts.list(session)?.into_iter().map(|artifact| artifact.name + ", ").collect();
-        anyhow::ensure!(names.contains(&format!("{name}, ")), "the session has no such file; it has: {}result.json", names.concat());
+        anyhow::ensure!(
+            names.contains(&format!("{name}, ")),
+            "the session has no such file; it has: {}result.json",
+            names.concat()
+        );
         Ok(String::from_utf8(self.artifacts.read(session, name)?)?)
     }
 }

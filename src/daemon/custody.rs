@@ -52,12 +52,14 @@ impl StateFolder {
         if fs::read(&path).is_ok_and(|kept| kept == texts.as_bytes()) {
             return Ok(());
         }
-        files::replace(&path, texts.as_bytes()).with_context(|| format!("can't write {}; check the disk", path.display()))
+        files::replace(&path, texts.as_bytes())
+            .with_context(|| format!("can't write {}; check the disk", path.display()))
     }
 
     /// The site as it was when the rig was last run, or else as it is.
     pub fn last_good_site(&self) -> Result<Site, crate::site::Error> {
-        let kept = fs::read(self.last_good()).ok().and_then(|json| serde_json::from_slice::<BTreeMap<_, _>>(&json).ok());
+        let kept =
+            fs::read(self.last_good()).ok().and_then(|json| serde_json::from_slice::<BTreeMap<_, _>>(&json).ok());
         let site = kept.and_then(|texts| check::load_for_safety(Files::from_texts(&self.site, texts)).ok());
         site.map_or_else(|| check::load_for_safety(Files::in_folder(&self.site)), Ok)
     }
@@ -72,7 +74,8 @@ impl StateFolder {
         let (path, mut records) = (self.path("proofs.json"), self.proofs());
         records.shift_remove(name);
         records.extend(record.map(|record| (name.into(), record)));
-        files::replace(&path, &serde_json::to_vec_pretty(&records)?).with_context(|| format!("can't write {}", path.display()))
+        files::replace(&path, &serde_json::to_vec_pretty(&records)?)
+            .with_context(|| format!("can't write {}", path.display()))
     }
 
     pub fn locked_hazards(&self, site: &Site) -> IndexMap<String, String> {
@@ -101,7 +104,9 @@ impl Custody {
         let lock = match folder.try_lock() {
             Ok(()) => Some(folder),
             Err(TryLockError::WouldBlock) => None,
-            Err(TryLockError::Error(fault)) => return Err(fault).with_context(|| format!("can't lock {}", site.display())),
+            Err(TryLockError::Error(fault)) => {
+                return Err(fault).with_context(|| format!("can't lock {}", site.display()));
+            }
         };
         Ok(Self { state: StateFolder::of(site), lock })
     }
@@ -110,11 +115,18 @@ impl Custody {
         self.lock.is_some()
     }
 
-    pub fn start_guard(&self, site: Arc<Site>, locked: IndexMap<String, String>, notify: impl Fn(Notice) + Send + 'static) -> anyhow::Result<Guard> {
+    pub fn start_guard(
+        &self,
+        site: Arc<Site>,
+        locked: IndexMap<String, String>,
+        notify: impl Fn(Notice) + Send + 'static,
+    ) -> anyhow::Result<Guard> {
         let latch = LatchFile::at(self.state.path("latch"));
         // Only a site that has never run may lack its latch. If one can't be written, the guard finds none and trips.
         if !latch.path().exists() && !self.state.has_run() {
-            let _ = fs::create_dir_all(self.state.path("")).and_then(|()| latch.write(&Latch::default())).and_then(|()| files::sync_folder_of(latch.path()));
+            let _ = fs::create_dir_all(self.state.path(""))
+                .and_then(|()| latch.write(&Latch::default()))
+                .and_then(|()| files::sync_folder_of(latch.path()));
         }
         Guard::start(site, latch, self.state.path("trips"), locked, notify).context("can't start the guard's threads")
     }
@@ -124,7 +136,9 @@ pub fn log(notice: &Notice) {
     match notice {
         Notice::Tripped(trip) => tracing::error!("tripped on {trip}"),
         Notice::Reset { by, cleared } => tracing::info!("{by} reset {}", cleared.join(", ")),
-        Notice::ListEnded { sequence, took, is_verified: true } => tracing::info!("the safe list `{sequence}` was verified in {} ms", took.as_millis()),
+        Notice::ListEnded { sequence, took, is_verified: true } => {
+            tracing::info!("the safe list `{sequence}` was verified in {} ms", took.as_millis())
+        }
         Notice::Problem(problem) => tracing::warn!("{problem}"),
         Notice::Info(news) => tracing::info!("{news}"),
         Notice::ListEnded { .. } | Notice::SafeWrite { .. } => {}
@@ -135,7 +149,9 @@ pub fn audit(log: &mut AuditLog, notice: &Notice) -> Result<(), crate::store::Er
     let (event, by, details) = match notice {
         Notice::Tripped(trip) => ("trip", "guard", json!(trip)),
         Notice::Reset { by, cleared } => ("reset", by.as_str(), json!({"cleared": cleared})),
-        Notice::SafeWrite { channel, value, step } => ("write", "guard", json!({"channel": channel, "value": value, "step": step})),
+        Notice::SafeWrite { channel, value, step } => {
+            ("write", "guard", json!({"channel": channel, "value": value, "step": step}))
+        }
         Notice::Problem(problem) => ("problem", "guard", json!({"message": problem})),
         Notice::ListEnded { .. } | Notice::Info(_) => return Ok(()),
     };

@@ -28,17 +28,25 @@ impl FrontDesk {
             Request::Ping => Ok(json!(self.guard.is_running())),
             Request::Estop => self.estop(by),
             Request::Status => {
-                let desk = self.ask_clerk(Event::Desk, STATUS_PATIENCE).unwrap_or_else(|problem| Desk { problem: Some(problem), ..Desk::default() });
+                let desk = self
+                    .ask_clerk(Event::Desk, STATUS_PATIENCE)
+                    .unwrap_or_else(|problem| Desk { problem: Some(problem), ..Desk::default() });
                 let mut status = Status::new(&self.site, &self.guard.snapshot(), desk);
                 if !is_operator {
                     status.redact();
                 }
                 Ok(json!(status))
             }
-            _ if !is_operator => Err(format!("{by} isn't an operator here; add that user to `operators` in labharness.toml")),
+            _ if !is_operator => {
+                Err(format!("{by} isn't an operator here; add that user to `operators` in labharness.toml"))
+            }
             Request::Reset => self.reset(&by),
-            Request::Operate { verb, id } => self.ask_clerk(|reply| Event::Operate { verb, id, by, reply }, PATIENCE)?.map(Into::into),
-            Request::Artifact { session, name } => self.ask_clerk(|reply| Event::Artifact { session, name, by, reply }, PATIENCE)?.map(Into::into),
+            Request::Operate { verb, id } => {
+                self.ask_clerk(|reply| Event::Operate { verb, id, by, reply }, PATIENCE)?.map(Into::into)
+            }
+            Request::Artifact { session, name } => {
+                self.ask_clerk(|reply| Event::Artifact { session, name, by, reply }, PATIENCE)?.map(Into::into)
+            }
         }
     }
 

@@ -29,12 +29,25 @@ pub struct Mailroom {
 impl Mailroom {
     pub fn open(store: &Store, has_mail: Arc<Notify>, link_is_encrypted: bool) -> Result<Self, Error> {
         let last_dead_letter = store.scan(DEAD_LETTERS).last().transpose()?.map(|record| record.value);
-        Ok(Self { has_mail, link_is_encrypted, for_strangers: VecDeque::new(), listeners: Vec::new(), last_dead_letter })
+        Ok(Self {
+            has_mail,
+            link_is_encrypted,
+            for_strangers: VecDeque::new(),
+            listeners: Vec::new(),
+            last_dead_letter,
+        })
     }
 
     /// Stores the mail with the batch, and only then lets anyone see it.
-    pub fn commit(&mut self, store: &mut Store, mut batch: Batch, mail: Vec<Mail>, for_strangers: Vec<Message>) -> Result<(), Error> {
-        let (local, remote): (Vec<_>, Vec<_>) = mail.into_iter().partition(|mail| mail.message.caller == PeerId::local());
+    pub fn commit(
+        &mut self,
+        store: &mut Store,
+        mut batch: Batch,
+        mail: Vec<Mail>,
+        for_strangers: Vec<Message>,
+    ) -> Result<(), Error> {
+        let (local, remote): (Vec<_>, Vec<_>) =
+            mail.into_iter().partition(|mail| mail.message.caller == PeerId::local());
         remote.iter().try_for_each(|mail| store.post(&mut batch, &mail.message, mail.is_secret))?;
         store.commit(batch)?;
         if !remote.is_empty() || !for_strangers.is_empty() {
@@ -52,7 +65,10 @@ impl Mailroom {
         let mut letters = Vec::new();
         for caller in store.callers_with_mail().filter(|caller| !except.contains(caller)) {
             // Secret mail may have been stored before staff took TLS off the link.
-            let sendable = store.letters(caller, LETTERS_PER_COLLECTION)?.into_iter().take_while(|letter| self.link_is_encrypted || !letter.is_secret);
+            let sendable = store
+                .letters(caller, LETTERS_PER_COLLECTION)?
+                .into_iter()
+                .take_while(|letter| self.link_is_encrypted || !letter.is_secret);
             letters.extend(sendable.map(|letter| Letter { key: Some(letter.key), message: letter.message }));
         }
         // One at a time and last, since the broker may close the channel over a stranger's routing key.
@@ -65,7 +81,8 @@ impl Mailroom {
         let number = self.last_dead_letter.as_ref().map_or(0, |last| last.number) + 1;
         tracing::warn!("dropped a message from {from}: {reason}");
         let (key, mut batch) = (|number: u64| format!("{DEAD_LETTERS}{number:020}"), Batch::default());
-        let letter = self.last_dead_letter.insert(DeadLetter { number, at: Timestamp::now(), from, size_bytes, reason });
+        let letter =
+            self.last_dead_letter.insert(DeadLetter { number, at: Timestamp::now(), from, size_bytes, reason });
         store.put(&mut batch, key(number), letter, false)?;
         batch.remove(key(number.saturating_sub(MAX_DEAD_LETTERS)));
         store.commit(batch)

@@ -62,11 +62,20 @@ impl Daemon {
         let has_mail = Arc::new(Notify::new());
         let staff = || {
             custody.state.remember(&site)?;
-            let clerk = Clerk::open(site.clone(), &custody.state, secrets.sealer, guard.clone(), events.clone(), has_mail.clone())?;
+            let clerk = Clerk::open(
+                site.clone(),
+                &custody.state,
+                secrets.sealer,
+                guard.clone(),
+                events.clone(),
+                has_mail.clone(),
+            )?;
             let desk = FrontDesk { site: site.clone(), guard: guard.clone(), events: events.clone() };
-            console::serve(&custody.state.socket(), move |request, peer| desk.answer(request, peer)).context("can't open the control socket")?;
+            console::serve(&custody.state.socket(), move |request, peer| desk.answer(request, peer))
+                .context("can't open the control socket")?;
             let clerk = std::thread::Builder::new().name("clerk".into()).spawn(move || clerk.run(&inbox))?;
-            let broker = secrets.broker.map(|address| link_up(&site, address, events.clone(), has_mail.clone())).transpose()?;
+            let broker =
+                secrets.broker.map(|address| link_up(&site, address, events.clone(), has_mail.clone())).transpose()?;
             anyhow::Ok((clerk, broker))
         };
         let (clerk, broker) = staff().inspect_err(|_| _ = guard.halt())?;
@@ -77,7 +86,11 @@ impl Daemon {
     /// Submits as the caller `local`, and gives every message for that caller from now on.
     pub fn submit_locally(&self, command: &Envelope, by: &str) -> mpsc::Receiver<Envelope> {
         let (listener, messages) = mpsc::channel();
-        let _ = self.events.send(Event::Local { body: serde_json::json!(command).to_string().into(), by: by.into(), listener });
+        let _ = self.events.send(Event::Local {
+            body: serde_json::json!(command).to_string().into(),
+            by: by.into(),
+            listener,
+        });
         messages
     }
 
@@ -100,10 +113,16 @@ impl Daemon {
     }
 }
 
-fn link_up(site: &Site, address: Address, events: mpsc::Sender<Event>, has_mail: Arc<Notify>) -> anyhow::Result<oneshot::Sender<()>> {
+fn link_up(
+    site: &Site,
+    address: Address,
+    events: mpsc::Sender<Event>,
+    has_mail: Arc<Notify>,
+) -> anyhow::Result<oneshot::Sender<()>> {
     let (stop, is_stopped) = oneshot::channel();
     let (tried, has_tried) = mpsc::channel();
-    let (runtime, callee) = (tokio::runtime::Builder::new_current_thread().enable_all().build()?, site.config.callee.clone());
+    let (runtime, callee) =
+        (tokio::runtime::Builder::new_current_thread().enable_all().build()?, site.config.callee.clone());
     let office = move |call| {
         let is_news_of_the_link = matches!(call, broker::Call::Listening(_));
         let _ = events.send(Event::Broker(call));
@@ -112,7 +131,9 @@ fn link_up(site: &Site, address: Address, events: mpsc::Sender<Event>, has_mail:
         }
     };
     std::thread::Builder::new().name("broker".into()).spawn(move || {
-        runtime.block_on(futures_lite::future::or(broker::serve(&address, &callee, &office, has_mail), async { _ = is_stopped.await }));
+        runtime.block_on(futures_lite::future::or(broker::serve(&address, &callee, &office, has_mail), async {
+            _ = is_stopped.await
+        }));
     })?;
     let _ = has_tried.recv_timeout(BROKER_PATIENCE);
     Ok(stop)

@@ -20,10 +20,14 @@ pub fn start(site: Arc<Site>, events: mpsc::Sender<Event>) -> std::io::Result<Pl
         let mut agent = Agent::new(Cache::from_env(), site.config.limits.planning_timeout.0);
         for (session, task) in tasks {
             let began = std::time::Instant::now();
-            let capability = lookup("capability", &site.capabilities, &task.capability).map_err(|cause| Rejection::new(ReasonCode::Forbidden, cause));
-            let plan = capability.and_then(|capability| Ok(agent.plan(&Menu::of(&site, capability), &task.intent, &task.inputs)?));
+            let capability = lookup("capability", &site.capabilities, &task.capability)
+                .map_err(|cause| Rejection::new(ReasonCode::Forbidden, cause));
+            let plan = capability
+                .and_then(|capability| Ok(agent.plan(&Menu::of(&site, capability), &task.intent, &task.inputs)?));
             match &plan {
-                Err(Rejection { reason_code: ReasonCode::ResourceUnavailable, reason_message, .. }) => tracing::warn!("can't plan: {reason_message}"),
+                Err(Rejection { reason_code: ReasonCode::ResourceUnavailable, reason_message, .. }) => {
+                    tracing::warn!("can't plan: {reason_message}")
+                }
                 _ => tracing::info!(%session, "planning took {:.1} s", began.elapsed().as_secs_f64()),
             }
             let _ = events.send(Event::Input(Input::Planned { session, plan }));

@@ -15,12 +15,12 @@ pub use self::token::{Grant, TokenKey};
 use crate::hcp::{self, PeerId, ReasonCode, Rejection, Risk, Task};
 use crate::procedure::{self, Call, Program};
 pub use crate::rules::Refusal;
-use crate::rules::risk;
 pub use crate::rules::envelope::describe as envelope;
+use crate::rules::risk;
+use crate::site::Site;
 use crate::site::capability::Capability;
 use crate::site::config::Caller;
 use crate::site::units::Time;
-use crate::site::Site;
 
 /// How a command reached the box.
 #[derive(Clone, Debug)]
@@ -51,8 +51,9 @@ pub fn identify(site: &Site, id: &PeerId, origin: &Origin) -> Result<Risk, Rejec
     });
     // The same words for an unknown caller as for an unproven one, so that they don't reveal who is known.
     believed.ok_or_else(|| {
-        Rejection::new(ReasonCode::Unauthorized, format!("this message can't be shown to come from `{id}`"))
-            .suggesting("set the AMQP user_id property to your broker login, and ask the lab to list that login for your caller id")
+        Rejection::new(ReasonCode::Unauthorized, format!("this message can't be shown to come from `{id}`")).suggesting(
+            "set the AMQP user_id property to your broker login, and ask the lab to list that login for your caller id",
+        )
     })
 }
 
@@ -78,19 +79,29 @@ fn access<'a>(site: &'a Site, id: &PeerId, task: &Task) -> Result<(&'a Caller, &
     let is_allowed = |name: &str| caller.capabilities.iter().any(|allowed| allowed == "*" || allowed == name);
     let Some(capability) = site.capabilities.get(&task.capability).filter(|_| is_allowed(&task.capability)) else {
         let allowed: Vec<_> = site.capabilities.keys().map(String::as_str).filter(|name| is_allowed(name)).collect();
-        let remedy = if allowed.is_empty() { "ask the lab for access".into() } else { format!("use one of: {}", allowed.join(", ")) };
+        let remedy = if allowed.is_empty() {
+            "ask the lab for access".into()
+        } else {
+            format!("use one of: {}", allowed.join(", "))
+        };
         return Err(forbidden(format!("`{id}` has no capability `{:.80}` here", task.capability)).suggesting(remedy));
     };
     if let Some(range) = &task.capability_version
         && !is_in_range(&capability.version, range)
     {
-        return Err(forbidden(format!("{} is at version {}, which isn't in \"{range:.40}\"", task.capability, capability.version))
-            .suggesting(format!("ask for \"{}.x\"", capability.version.major)));
+        return Err(forbidden(format!(
+            "{} is at version {}, which isn't in \"{range:.40}\"",
+            task.capability, capability.version
+        ))
+        .suggesting(format!("ask for \"{}.x\"", capability.version.major)));
     }
     let class = task.constraints.data_classification;
     if let Some(gap) = site.config.secrecy_gap(id).filter(|_| class.is_secret()) {
-        return Err(Rejection::new(ReasonCode::DataClassificationUnsupported, format!("this box can't protect {class} data: {gap}"))
-            .suggesting("ask the lab to set that up, or submit as T2 if the data allows"));
+        return Err(Rejection::new(
+            ReasonCode::DataClassificationUnsupported,
+            format!("this box can't protect {class} data: {gap}"),
+        )
+        .suggesting("ask the lab to set that up, or submit as T2 if the data allows"));
     }
     Ok((caller, capability))
 }
@@ -122,15 +133,26 @@ pub struct Assessment {
 }
 
 /// Checks a plan whole, for a caller who is believed up to `believed`, as if it started `now`.
-pub fn assess(site: &Site, id: &PeerId, believed: Risk, task: &Task, calls: &[Call], now: Timestamp) -> Result<Assessment, Rejection> {
+pub fn assess(
+    site: &Site,
+    id: &PeerId,
+    believed: Risk,
+    task: &Task,
+    calls: &[Call],
+    now: Timestamp,
+) -> Result<Assessment, Rejection> {
     let (caller, capability) = access(site, id, task)?;
     let mut assessment = assess_for_anyone(site, capability, calls, now)?;
     let (risk, limit) = (assessment.risk, caller.max_risk.min(believed));
     if risk > limit {
-        let remedy = if risk <= caller.max_risk { "set the AMQP user_id property" } else { "ask the lab for a higher limit" };
-        return Err(Rejection::new(ReasonCode::RiskTooHigh, format!("the task is {risk}, and `{id}` may run up to {limit}"))
-            .at(risk)
-            .suggesting(format!("leave out its most hazardous steps, or {remedy}")));
+        let remedy =
+            if risk <= caller.max_risk { "set the AMQP user_id property" } else { "ask the lab for a higher limit" };
+        return Err(Rejection::new(
+            ReasonCode::RiskTooHigh,
+            format!("the task is {risk}, and `{id}` may run up to {limit}"),
+        )
+        .at(risk)
+        .suggesting(format!("leave out its most hazardous steps, or {remedy}")));
     }
     let asked = task.constraints.max_duration.map_or(Duration::MAX, |asked| asked.0);
     assessment.max_duration = assessment.max_duration.min(caller.max_duration.0).min(asked);
@@ -138,26 +160,47 @@ pub fn assess(site: &Site, id: &PeerId, believed: Risk, task: &Task, calls: &[Ca
 }
 
 /// The part of [`assess`] that doesn't depend on who asks.
-pub fn assess_for_anyone(site: &Site, capability: &Capability, calls: &[Call], now: Timestamp) -> Result<Assessment, Rejection> {
+pub fn assess_for_anyone(
+    site: &Site,
+    capability: &Capability,
+    calls: &[Call],
+    now: Timestamp,
+) -> Result<Assessment, Rejection> {
     let invalid = |cause| Rejection::new(ReasonCode::InvalidInput, cause);
     if let Some(call) = calls.iter().find(|call| !capability.skills.contains(&call.skill)) {
         return Err(invalid(format!("the capability has no skill `{}`", call.skill)));
     }
     let (profile, program) = (&site.profile, procedure::compile(site, calls).map_err(invalid)?);
-    let hazards: BTreeSet<_> = program.writes().filter_map(|(channel, value)| profile.hazard_fed_by(channel, value)).map(String::from).collect();
-    let outputs = program.writes().flat_map(|(channel, value)| risk::outputs_behind_write(profile, channel, value)).map(String::from).collect();
+    let hazards: BTreeSet<_> = program
+        .writes()
+        .filter_map(|(channel, value)| profile.hazard_fed_by(channel, value))
+        .map(String::from)
+        .collect();
+    let outputs = program
+        .writes()
+        .flat_map(|(channel, value)| risk::outputs_behind_write(profile, channel, value))
+        .map(String::from)
+        .collect();
 
-    let touched = program.writes().map(|(channel, value)| risk::of_write(profile, channel, value)).max().unwrap_or(Risk::R1);
+    let touched =
+        program.writes().map(|(channel, value)| risk::of_write(profile, channel, value)).max().unwrap_or(Risk::R1);
     let takes = site.real(Duration::from_secs_f64(program.takes_s()));
-    let is_unattended = !hazards.is_empty() && site.config.unattended.as_ref().is_some_and(|hours| hours.overlaps(now, takes));
-    let risk = if is_unattended { touched.raised() } else { touched }.max(capability.risk_floor.unwrap_or(capability.risk_ceiling));
+    let is_unattended =
+        !hazards.is_empty() && site.config.unattended.as_ref().is_some_and(|hours| hours.overlaps(now, takes));
+    let risk = if is_unattended { touched.raised() } else { touched }
+        .max(capability.risk_floor.unwrap_or(capability.risk_ceiling));
 
     rehearsal::rehearse(site, &program).map_err(|violation| {
-        Rejection::new(ReasonCode::SafetyViolation, violation).at(risk).suggesting("change the request to keep within that; the limits can't be relaxed")
+        Rejection::new(ReasonCode::SafetyViolation, violation)
+            .at(risk)
+            .suggesting("change the request to keep within that; the limits can't be relaxed")
     })?;
     if risk > capability.risk_ceiling {
         let (when, remedy) = match is_unattended {
-            true => (format!(", as its {} reach into unattended hours", Time(takes)), "submit it when it can end in attended hours"),
+            true => (
+                format!(", as its {} reach into unattended hours", Time(takes)),
+                "submit it when it can end in attended hours",
+            ),
             false => (String::new(), "leave out its most hazardous steps"),
         };
         let cause = format!("the task is {risk}{when}, and the capability goes up to {}", capability.risk_ceiling);

@@ -16,7 +16,9 @@ pub fn rehearse(site: &Site, program: &Program) -> Result<(), String> {
             OpKind::Set { channel, value } => rig.set(channel, *value),
             _ => Ok(()),
         };
-        outcome.and_then(|()| rig.pass(op.takes_s)).map_err(|fault| format!("step {}, {}: {fault}", op.step + 1, program.calls[op.step].skill))?;
+        outcome
+            .and_then(|()| rig.pass(op.takes_s))
+            .map_err(|fault| format!("step {}, {}: {fault}", op.step + 1, program.calls[op.step].skill))?;
     }
     Ok(())
 }
@@ -33,7 +35,8 @@ impl<'a> PaperRig<'a> {
         let profile = &self.site.profile;
         self.values.insert(channel, envelope::admit(self.site, channel, value)?);
         for rule in profile.permissives.values() {
-            let is_live = profile.switches_of(&rule.allows).any(|(name, output)| self.reading(name) != Some(output.off()));
+            let is_live =
+                profile.switches_of(&rule.allows).any(|(name, output)| self.reading(name) != Some(output.off()));
             let is_wanted = is_live || profile.hazard_fed_by(channel, value) == Some(&rule.allows);
             if let Some(need) = rule.needs.iter().find(|need| is_wanted && self.passes(need) == Some(false)) {
                 return Err(format!("{} needs {need}, from before it starts until after it stops", rule.allows));
@@ -59,7 +62,10 @@ impl<'a> PaperRig<'a> {
     }
 
     fn reading(&self, channel: &str) -> Option<f64> {
-        self.site.profile.output_behind(channel).map(|(name, output)| self.values.get(name).copied().unwrap_or(output.off()))
+        self.site
+            .profile
+            .output_behind(channel)
+            .map(|(name, output)| self.values.get(name).copied().unwrap_or(output.off()))
     }
 
     fn passes(&self, test: &Test) -> Option<bool> {

@@ -51,7 +51,8 @@ fn risk_and_approval_follow_what_the_plan_touches() {
 
 #[test]
 fn r5_needs_approval_whatever_the_capability_says() {
-    let site = example::edited("skills.toml", "requires_human_approval = true", "requires_human_approval = false").unwrap();
+    let site =
+        example::edited("skills.toml", "requires_human_approval = true", "requires_human_approval = false").unwrap();
     assert!(!judge(&site, &task(&[heat(500)]), NOON).unwrap().needs_approval);
     assert!(judge(&site, &task(&[argon(50), hydrogen(10)]), NOON).unwrap().needs_approval);
 }
@@ -67,7 +68,10 @@ fn what_the_guard_would_stop_halfway_is_refused_whole() {
         (vec![argon(50), hydrogen(100), hours(3), hours(3)], "step 4, wait: it would trip `hydrogen_total`"),
     ] {
         let rejection = judge(&site, &task(&steps), NOON).unwrap_err();
-        assert!(rejection.reason_code == ReasonCode::SafetyViolation && rejection.reason_message.contains(cause), "{rejection:?}");
+        assert!(
+            rejection.reason_code == ReasonCode::SafetyViolation && rejection.reason_message.contains(cause),
+            "{rejection:?}"
+        );
     }
     judge(&site, &task(&[argon(50), hydrogen(10), hours(1), ("gas_off", json!({}))]), NOON).unwrap();
 }
@@ -85,10 +89,19 @@ fn unattended_hours_raise_a_hazard_past_a_callers_limit() {
 #[test]
 fn a_caller_is_known_by_its_broker_user_or_trusted_up_to_a_level() {
     let site = example::edited(MAIN_FILE, "\"beta-user\"", "\"beta-user\"\ntrusted_up_to = \"R2\"").unwrap();
-    let believed = |id: &str, user: Option<&str>| identify(&site, &id.parse().unwrap(), &Origin::Broker { user: user.map(Into::into) }).ok();
+    let believed = |id: &str, user: Option<&str>| {
+        identify(&site, &id.parse().unwrap(), &Origin::Broker { user: user.map(Into::into) }).ok()
+    };
     assert_eq!(believed("alpha", Some("alpha-user")), Some(Risk::R5));
     assert_eq!(believed("beta", None), Some(Risk::R2));
-    for (id, user) in [("alpha", None), ("alpha", Some("beta-user")), ("beta", Some("alpha-user")), ("local", None), ("local", Some("x")), ("gamma", None)] {
+    for (id, user) in [
+        ("alpha", None),
+        ("alpha", Some("beta-user")),
+        ("beta", Some("alpha-user")),
+        ("local", None),
+        ("local", Some("x")),
+        ("gamma", None),
+    ] {
         assert_eq!(believed(id, user), None, "{id} as {user:?}");
     }
 }
@@ -99,14 +112,19 @@ fn each_screening_failure_has_its_code() {
     let code = |change: fn(&mut Task), age_h: u64| {
         let mut task = task(&[argon(5)]);
         change(&mut task);
-        screen(&site, &"alpha".parse().unwrap(), &task, Duration::from_secs(age_h * 3600)).err().map(|rejection| rejection.reason_code)
+        screen(&site, &"alpha".parse().unwrap(), &task, Duration::from_secs(age_h * 3600))
+            .err()
+            .map(|rejection| rejection.reason_code)
     };
     assert_eq!(code(|_| (), 23), None);
     assert_eq!(code(|_| (), 25), Some(ReasonCode::Expired));
     assert_eq!(code(|task| task.capability = "cvd-material-synthesis".into(), 0), Some(ReasonCode::Forbidden));
     assert_eq!(code(|task| task.capability_version = Some("2.x".into()), 0), Some(ReasonCode::Forbidden));
     assert_eq!(code(|task| task.inputs = json!({"steps": []}), 0), Some(ReasonCode::InvalidInput));
-    assert_eq!(code(|task| task.constraints.data_classification = DataClass::T3, 0), Some(ReasonCode::DataClassificationUnsupported));
+    assert_eq!(
+        code(|task| task.constraints.data_classification = DataClass::T3, 0),
+        Some(ReasonCode::DataClassificationUnsupported)
+    );
 }
 
 #[test]
@@ -124,7 +142,8 @@ fn version_ranges_are_read_as_callers_write_them() {
 fn a_token_covers_only_what_was_granted() {
     let (site, key, minute) = (example::site(1.0), TokenKey::new(&[7; 32]), Duration::from_secs(60));
     let outputs = ["argon.setpoint", "heater.contactor"].map(String::from).into();
-    let grant = Grant { session: uuid::Uuid::nil(), risk: Risk::R2, data_class: DataClass::T2, max_duration: minute, outputs };
+    let grant =
+        Grant { session: uuid::Uuid::nil(), risk: Risk::R2, data_class: DataClass::T2, max_duration: minute, outputs };
     let token = key.sign(&grant);
     assert_eq!(key.check(&site, &grant, &token, minute, Some(("argon.setpoint", 5.0))), Ok(()));
     assert!(key.check(&site, &grant, &token, minute * 2, None).unwrap_err().contains("expired"));

@@ -38,11 +38,20 @@ impl TokenKey {
     }
 
     /// Checks the token for one operation of a session that has run for `elapsed` real time.
-    pub fn check(&self, site: &Site, grant: &Grant, token: &str, elapsed: Duration, write: Option<(&str, f64)>) -> Result<(), String> {
+    pub fn check(
+        &self,
+        site: &Site,
+        grant: &Grant,
+        token: &str,
+        elapsed: Duration,
+        write: Option<(&str, f64)>,
+    ) -> Result<(), String> {
         match write {
             _ if !self.signed(grant, token) => Err("the session's token doesn't match what it was granted".into()),
             _ if elapsed > site.real(grant.max_duration) => Err("the session's token has expired".into()),
-            Some((channel, value)) if !grant.outputs.contains(channel) || risk::of_write(&site.profile, channel, value) > grant.risk => {
+            Some((channel, value))
+                if !grant.outputs.contains(channel) || risk::of_write(&site.profile, channel, value) > grant.risk =>
+            {
                 Err(format!("the session's token doesn't cover writing {channel}"))
             }
             _ => Ok(()),

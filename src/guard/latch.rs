@@ -41,7 +41,13 @@ pub struct Trip {
 impl Trip {
     /// A trip of the guard's own, which no rule in the profile describes.
     pub fn new(name: impl Into<String>, evidence: impl Into<Evidence>) -> Self {
-        Self { name: name.into(), at: Timestamp::now(), sequence: DEFAULT_SEQUENCE.into(), was_measured: false, evidence: evidence.into() }
+        Self {
+            name: name.into(),
+            at: Timestamp::now(),
+            sequence: DEFAULT_SEQUENCE.into(),
+            was_measured: false,
+            evidence: evidence.into(),
+        }
     }
 
     pub fn estop(by: &str) -> Self {
@@ -77,7 +83,8 @@ impl LatchFile {
             Ok(serde_json::from_slice(body)?)
         });
         read.map_err(|fault| {
-            let message = format!("{} is unreadable ({fault}), so a trip may have been lost; inspect the rig", self.0.display());
+            let message =
+                format!("{} is unreadable ({fault}), so a trip may have been lost; inspect the rig", self.0.display());
             Trip::new("latch_file", message).into()
         })
     }
@@ -116,7 +123,14 @@ mod tests {
 
         let good = std::fs::read(file.path()).unwrap();
         let flipped = |at: usize| [&good[..at], &[good[at] ^ 1], &good[at + 1..]].concat();
-        for damaged in [Vec::new(), vec![0; FILE_BYTES], good[..FILE_BYTES - 1].into(), flipped(3), flipped(120), flipped(FILE_BYTES - 1)] {
+        for damaged in [
+            Vec::new(),
+            vec![0; FILE_BYTES],
+            good[..FILE_BYTES - 1].into(),
+            flipped(3),
+            flipped(120),
+            flipped(FILE_BYTES - 1),
+        ] {
             std::fs::write(file.path(), damaged).unwrap();
             assert!(file.read().is_err());
         }

@@ -35,18 +35,32 @@ pub type Era = u64;
 
 #[derive(Debug)]
 pub enum Request {
-    Write { channel: String, value: f64, era: Era },
-    Read { channel: String },
+    Write {
+        channel: String,
+        value: f64,
+        era: Era,
+    },
+    Read {
+        channel: String,
+    },
     /// Shuts a task's outputs down. Answered once they are safe; cooling and purging go on after that.
-    Finish { outputs: BTreeSet<String> },
+    Finish {
+        outputs: BTreeSet<String>,
+    },
     /// A resumed task takes the rig as the safe list leaves it, without the cool-down.
     TakeOver,
     /// Makes the whole rig safe and refuses all further writes, without latching. Answered like `Finish`.
     Halt,
-    Estop { by: String },
-    Reset { by: String },
+    Estop {
+        by: String,
+    },
+    Reset {
+        by: String,
+    },
     /// Stops feeding an output's watchdog, to prove that the instrument drops it.
-    Starve { channel: String },
+    Starve {
+        channel: String,
+    },
 }
 
 /// A value for a read, and none for the other requests.
@@ -59,10 +73,21 @@ pub type Reply = Box<dyn FnOnce(Answer) + Send>;
 #[derive(Clone, Debug)]
 pub enum Notice {
     Tripped(Trip),
-    Reset { by: String, cleared: Vec<String> },
-    SafeWrite { channel: String, value: f64, step: String },
+    Reset {
+        by: String,
+        cleared: Vec<String>,
+    },
+    SafeWrite {
+        channel: String,
+        value: f64,
+        step: String,
+    },
     /// A sequence's ordered list has ended, this long after it began.
-    ListEnded { sequence: String, took: Duration, is_verified: bool },
+    ListEnded {
+        sequence: String,
+        took: Duration,
+        is_verified: bool,
+    },
     Problem(String),
     Info(String),
 }

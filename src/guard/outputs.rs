@@ -109,7 +109,8 @@ impl Outputs {
     /// Revokes every permit for these outputs, and stops feeding them.
     pub fn revoke(&mut self, is_chosen: impl Fn(&str) -> bool, reason: &str) {
         let revoked = self.flights.extract_if(.., |_, flight| flight.revoker.is_some() && is_chosen(&flight.channel));
-        self.answers.extend(revoked.filter_map(|(_, flight)| Some((flight.reply?, Err(Refusal::Unsafe(reason.into()))))));
+        self.answers
+            .extend(revoked.filter_map(|(_, flight)| Some((flight.reply?, Err(Refusal::Unsafe(reason.into()))))));
         self.states.iter_mut().filter(|(name, _)| is_chosen(name)).for_each(|(_, state)| state.lease = None);
     }
 
@@ -142,7 +143,8 @@ impl Outputs {
             let next_feed = |term: Duration| Feeding::Due(at + term.mul_f64(FEED_AT));
             if let Some(command) = state.command.as_mut().filter(|command| command.progress == Progress::Sent(ticket)) {
                 command.progress = if result.is_ok() { Progress::Applied(at) } else { Progress::Failed(now) };
-                let watchdog = output.watchdog.filter(|_| result.is_ok() && !command.is_safe && command.value != output.off());
+                let watchdog =
+                    output.watchdog.filter(|_| result.is_ok() && !command.is_safe && command.value != output.off());
                 state.lease = watchdog.map(|Time(term)| Lease { term, began: at, fed: at, feeding: next_feed(term) });
             } else if let Some(lease) = state.lease.as_mut().filter(|lease| lease.feeding == Feeding::Sent(ticket)) {
                 match result {
@@ -162,12 +164,17 @@ impl Outputs {
         let profile = &senses.site.profile;
         let mut trips = Vec::new();
         for (index, (name, output)) in profile.outputs.iter().enumerate() {
-            let is_off_now = self.states[index].command.as_ref().is_some_and(|command| command.value == output.off()) && self.is_confirmed(name, senses);
+            let is_off_now = self.states[index].command.as_ref().is_some_and(|command| command.value == output.off())
+                && self.is_confirmed(name, senses);
             let sample = senses.sample(name).ok();
             let reads_off = sample.map(|sample| senses.site.rig.channels[name].spec.agrees(sample.value, output.off()));
             if self.states[index].verified_off && reads_off == Some(false) {
                 self.states[index].verified_off = false;
-                if output.hazard.as_ref().is_some_and(|hazard| profile.switches_of(hazard).any(|(switch, _)| switch == name)) {
+                if output
+                    .hazard
+                    .as_ref()
+                    .is_some_and(|hazard| profile.switches_of(hazard).any(|(switch, _)| switch == name))
+                {
                     let evidence = senses.evidence(name, "the box didn't switch it on");
                     trips.push(Trip { was_measured: true, ..Trip::new(format!("uncommanded.{name}"), evidence) });
                     // A list that is running may be past this output's step.
@@ -178,12 +185,17 @@ impl Outputs {
 
             let Some(lease) = &self.states[index].lease else { continue };
             let unfed = senses.now.saturating_duration_since(lease.fed);
-            let allowed = if lease.feeding == Feeding::Starved { lease.term + profile.stale_after(name) } else { lease.term.mul_f64(LATE_AT) };
+            let allowed = if lease.feeding == Feeding::Starved {
+                lease.term + profile.stale_after(name)
+            } else {
+                lease.term.mul_f64(LATE_AT)
+            };
             if sample.is_some_and(|sample| sample.at > lease.began) && reads_off == Some(true) {
                 let evidence = senses.evidence(name, "it dropped out while the box held it on");
                 trips.push(Trip { was_measured: true, ..Trip::new(proof::watchdog_name(name), evidence) });
             } else if unfed >= allowed {
-                let message = format!("{name} wasn't fed for {}, and its watchdog allows {}", Time(unfed), Time(lease.term));
+                let message =
+                    format!("{name} wasn't fed for {}, and its watchdog allows {}", Time(unfed), Time(lease.term));
                 trips.push(Trip::new(proof::watchdog_name(name), message));
             }
         }
@@ -195,7 +207,9 @@ impl Outputs {
         let site = self.site.clone();
         for name in site.profile.outputs.keys() {
             match &self.states[name] {
-                State { command: Some(Command { value, is_safe: true, progress: Progress::Failed(at) }), .. } if now >= *at + SAFE_RETRY => {
+                State { command: Some(Command { value, is_safe: true, progress: Progress::Failed(at) }), .. }
+                    if now >= *at + SAFE_RETRY =>
+                {
                     self.make_safe(name, *value);
                 }
                 State { lease: Some(Lease { term, fed, feeding: Feeding::Due(due), .. }), .. } if now >= *due => {
@@ -215,20 +229,29 @@ impl Outputs {
 
     /// Whether the instrument has yet to take a safe command for this output.
     pub fn is_owed(&self, channel: &str) -> bool {
-        matches!(self.states[channel].command, Some(Command { is_safe: true, progress: Progress::Sent(_) | Progress::Failed(_), .. }))
+        matches!(
+            self.states[channel].command,
+            Some(Command { is_safe: true, progress: Progress::Sent(_) | Progress::Failed(_), .. })
+        )
     }
 
     /// Whether the output's last command was taken and, if the driver can read it, has been read back since.
     pub fn is_confirmed(&self, channel: &str, senses: &Senses) -> bool {
-        let Some(Command { value, progress: Progress::Applied(at), .. }) = self.states[channel].command else { return false };
+        let Some(Command { value, progress: Progress::Applied(at), .. }) = self.states[channel].command else {
+            return false;
+        };
         let spec = &self.site.rig.channels[channel].spec;
-        !spec.can_be_polled() || senses.sample(channel).is_ok_and(|sample| sample.at >= at && spec.agrees(sample.value, value))
+        !spec.can_be_polled()
+            || senses.sample(channel).is_ok_and(|sample| sample.at >= at && spec.agrees(sample.value, value))
     }
 
     /// Whether one of these hazards may be live at a task's command, with no safe command sent since.
     pub fn is_driven(&self, hazards: &[String]) -> bool {
-        let is_driven = |state: &State| !state.verified_off && state.command.as_ref().is_some_and(|command| !command.is_safe);
-        hazards.iter().any(|hazard| self.site.profile.switches_of(hazard).any(|(name, _)| is_driven(&self.states[name])))
+        let is_driven =
+            |state: &State| !state.verified_off && state.command.as_ref().is_some_and(|command| !command.is_safe);
+        hazards
+            .iter()
+            .any(|hazard| self.site.profile.switches_of(hazard).any(|(name, _)| is_driven(&self.states[name])))
     }
 
     pub fn may_be_live(&self, hazard: &str) -> bool {

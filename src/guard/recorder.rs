@@ -25,7 +25,11 @@ pub struct PastReading {
 
 pub enum Record {
     Latch(Latch),
-    Trip { trip: Trip, at: Instant, history: VecDeque<PastReading> },
+    Trip {
+        trip: Trip,
+        at: Instant,
+        history: VecDeque<PastReading>,
+    },
     Notice(Notice),
     /// Answered once all that came before has been dealt with.
     Flush(mpsc::Sender<()>),
@@ -34,22 +38,35 @@ pub enum Record {
 pub struct Recorder(mpsc::Sender<Record>);
 
 impl Recorder {
-    pub fn start(site: Arc<Site>, latch_file: LatchFile, trips: PathBuf, notify: impl Fn(Notice) + Send + 'static) -> io::Result<Self> {
+    pub fn start(
+        site: Arc<Site>,
+        latch_file: LatchFile,
+        trips: PathBuf,
+        notify: impl Fn(Notice) + Send + 'static,
+    ) -> io::Result<Self> {
         let (sender, records) = mpsc::channel();
         std::thread::Builder::new().name("recorder".into()).spawn(move || {
-            let complain = |path: &Path, fault| notify(Notice::Problem(format!("can't write {}: {fault}; check the disk", path.display())));
+            let complain = |path: &Path, fault| {
+                notify(Notice::Problem(format!("can't write {}: {fault}; check the disk", path.display())))
+            };
             let mut unwritten = None;
             loop {
                 match records.recv_timeout(RETRY) {
                     Ok(Record::Latch(latch)) => {
-                        unwritten = latch_file.write(&latch).map_err(|fault| complain(latch_file.path(), fault)).is_err().then_some(latch);
+                        unwritten = latch_file
+                            .write(&latch)
+                            .map_err(|fault| complain(latch_file.path(), fault))
+                            .is_err()
+                            .then_some(latch);
                     }
                     Ok(Record::Trip { trip, at, history }) => {
                         write_trip(&site, &trips, &trip, at, &history).unwrap_or_else(|fault| complain(&trips, fault));
                     }
                     Ok(Record::Notice(notice)) => notify(notice),
                     Ok(Record::Flush(done)) => _ = done.send(()),
-                    Err(mpsc::RecvTimeoutError::Timeout) => _ = unwritten.take_if(|latch| latch_file.write(latch).is_ok()),
+                    Err(mpsc::RecvTimeoutError::Timeout) => {
+                        _ = unwritten.take_if(|latch| latch_file.write(latch).is_ok())
+                    }
                     Err(mpsc::RecvTimeoutError::Disconnected) => return,
                 }
             }

@@ -31,7 +31,13 @@ pub fn bounds(site: &Site) -> Vec<Bound> {
         bound(site, name, rule.channels().collect(), evidence + rule.debounce.0, &rule.sequence)
     });
     let permissives = site.profile.permissives.iter().map(|(name, rule)| {
-        bound(site, name, rule.needs.iter().map(|need| need.channel.as_str()).collect(), rule.debounce.0, &rule.sequence)
+        bound(
+            site,
+            name,
+            rule.needs.iter().map(|need| need.channel.as_str()).collect(),
+            rule.debounce.0,
+            &rule.sequence,
+        )
     });
     interlocks.chain(permissives).collect()
 }
@@ -39,7 +45,9 @@ pub fn bounds(site: &Site) -> Vec<Bound> {
 fn bound(site: &Site, name: &str, sensors: Vec<&str>, deliberation: Duration, sequence: &str) -> Bound {
     let steps = &site.profile.sequences[sequence].steps;
     let outputs: Vec<_> = site.profile.outputs_in(&steps[..steps.len().min(1)]).collect();
-    let worst = |channels: &[&str], time: &dyn Fn(&Site, &str) -> Duration| channels.iter().map(|name| time(site, name)).max().unwrap_or_default();
+    let worst = |channels: &[&str], time: &dyn Fn(&Site, &str) -> Duration| {
+        channels.iter().map(|name| time(site, name)).max().unwrap_or_default()
+    };
     let (detection, access) = (worst(&sensors, &timing::detection), worst(&outputs, &timing::access));
     // A window opens with one reading and closes with another, or with the guard's clock.
     let deliberation = if deliberation.is_zero() { deliberation } else { deliberation + detection + CYCLE };

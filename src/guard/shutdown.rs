@@ -66,7 +66,16 @@ pub fn failure_name(step: &str) -> String {
 impl Shutdown {
     pub fn new(profile: &Profile, sequence: &str, scope: Option<BTreeSet<String>>, now: Instant) -> Self {
         let waiting = profile.sequences[sequence].steps.iter().cloned().collect();
-        Self { sequence: sequence.into(), scope, skips_tail: false, failures: Vec::new(), stage: Stage::List, began: now, waiting, under_way: Vec::new() }
+        Self {
+            sequence: sequence.into(),
+            scope,
+            skips_tail: false,
+            failures: Vec::new(),
+            stage: Stage::List,
+            began: now,
+            waiting,
+            under_way: Vec::new(),
+        }
     }
 
     pub fn covers(&self, output: &str) -> bool {
@@ -95,7 +104,11 @@ impl Shutdown {
             let Some((stage, steps)) = self.next_stage(bench) else { return };
             if self.is_in_list() {
                 let took = bench.senses.now.saturating_duration_since(self.began);
-                bench.notices.push(Notice::ListEnded { sequence: self.sequence.clone(), took, is_verified: self.failures.is_empty() });
+                bench.notices.push(Notice::ListEnded {
+                    sequence: self.sequence.clone(),
+                    took,
+                    is_verified: self.failures.is_empty(),
+                });
             }
             (self.stage, self.waiting, self.began) = (stage, steps, bench.senses.now);
         }
@@ -104,7 +117,9 @@ impl Shutdown {
     fn issue(&mut self, bench: &mut Bench) {
         let now = bench.senses.now;
         let is_ahead = |attempt: &Attempt, outputs: &Outputs| {
-            attempt.means == 0 && now < attempt.since + STEP_HEAD_START && attempt.written.iter().any(|name| outputs.is_sending(name))
+            attempt.means == 0
+                && now < attempt.since + STEP_HEAD_START
+                && attempt.written.iter().any(|name| outputs.is_sending(name))
         };
         while !self.under_way.last().is_some_and(|last| is_ahead(last, bench.outputs))
             && let Some(step) = self.waiting.pop_front()
@@ -141,8 +156,11 @@ impl Shutdown {
     fn next_stage(&mut self, bench: &mut Bench) -> Option<(Stage, VecDeque<String>)> {
         let (senses, site) = (bench.senses, bench.senses.site);
         let (profile, sequence) = (&site.profile, &site.profile.sequences[&self.sequence]);
-        let is_mine = |hazard: &&String| profile.hazards.contains_key(*hazard) && profile.outputs_of(hazard).any(|(name, _)| self.covers(name));
-        let to_purge: Vec<_> = bench.unpurged.iter().filter(is_mine).filter(|_| !sequence.purge.is_empty()).cloned().collect();
+        let is_mine = |hazard: &&String| {
+            profile.hazards.contains_key(*hazard) && profile.outputs_of(hazard).any(|(name, _)| self.covers(name))
+        };
+        let to_purge: Vec<_> =
+            bench.unpurged.iter().filter(is_mine).filter(|_| !sequence.purge.is_empty()).cloned().collect();
         let is_at_rest = senses.confirm(&profile.rest.when);
         let idle = || Some((Stage::Idle, profile.rest.then.iter().cloned().collect()));
 
@@ -167,7 +185,10 @@ impl Shutdown {
                 if is_purging && !to_purge.iter().any(|hazard| bench.outputs.may_be_live(hazard)) {
                     *purged += elapsed.min(STEP_HEAD_START);
                 }
-                for hazard in to_purge.iter().filter(|hazard| *purged >= site.real(profile.hazards[*hazard].purge.unwrap_or_default().0)) {
+                for hazard in to_purge
+                    .iter()
+                    .filter(|hazard| *purged >= site.real(profile.hazards[*hazard].purge.unwrap_or_default().0))
+                {
                     bench.unpurged.remove(hazard);
                 }
                 if is_at_rest && to_purge.is_empty() {
@@ -176,7 +197,10 @@ impl Shutdown {
                 if senses.now < self.began + site.real(profile.rest.at_most.0) {
                     return None;
                 }
-                bench.notices.push(Notice::Problem(format!("the rig wasn't cool and purged after {}; inspect it", profile.rest.at_most)));
+                bench.notices.push(Notice::Problem(format!(
+                    "the rig wasn't cool and purged after {}; inspect it",
+                    profile.rest.at_most
+                )));
                 idle()
             }
         }
@@ -200,9 +224,12 @@ fn failure(attempt: &Attempt, step: &SafeStep, bench: &mut Bench) -> String {
     let was_measured = refuted.is_some();
     let mut evidence = refuted.unwrap_or_else(|| {
         let unconfirmed = attempt.written.iter().find(|name| !bench.outputs.is_confirmed(name, &senses));
-        unconfirmed.map_or_else(|| "its effect can't be read".into(), |name| format!("{name} wasn't read back as set")).into()
+        unconfirmed
+            .map_or_else(|| "its effect can't be read".into(), |name| format!("{name} wasn't read back as set"))
+            .into()
     });
-    evidence.message = format!("the safe step `{}` wasn't verified in {}: {}", attempt.step, step.within, evidence.message);
+    evidence.message =
+        format!("the safe step `{}` wasn't verified in {}: {}", attempt.step, step.within, evidence.message);
     let message = evidence.message.clone();
     let mut hazards = step.set.keys().filter_map(|name| profile.outputs[name].hazard.as_ref());
     if hazards.any(|hazard| was_measured || bench.outputs.may_be_live(hazard)) {

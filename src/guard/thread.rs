@@ -60,7 +60,9 @@ impl Guard {
         let recorded = stored.clone().unwrap_or_default();
         let mut warden = Warden::new(site.clone(), recorded.clone(), locked, now);
         if let Err(unreadable) = stored {
-            warden.latch.unpurged.extend(site.profile.hazards.iter().filter(|(_, hazard)| hazard.purge.is_some()).map(|(name, _)| name.clone()));
+            warden.latch.unpurged.extend(
+                site.profile.hazards.iter().filter(|(_, hazard)| hazard.purge.is_some()).map(|(name, _)| name.clone()),
+            );
             warden.trip(*unreadable, now);
         }
         let (inbox, messages) = mpsc::channel();
@@ -71,7 +73,16 @@ impl Guard {
         let buses = site.rig.buses.keys().map(start_bus).collect::<io::Result<_>>()?;
         let snapshot = Arc::new(ArcSwap::from_pointee(warden.snapshot(now)));
         let recorder = Recorder::start(site.clone(), latch_file, trips_folder, notify)?;
-        let post = Post { site, warden, buses, snapshot: snapshot.clone(), published: now, history: VecDeque::new(), recorder, recorded };
+        let post = Post {
+            site,
+            warden,
+            buses,
+            snapshot: snapshot.clone(),
+            published: now,
+            history: VecDeque::new(),
+            recorder,
+            recorded,
+        };
         let thread = std::thread::Builder::new().name("guard".into()).spawn(move || post.keep(&messages))?.into();
         Ok(Self { inbox, snapshot, thread })
     }
@@ -122,7 +133,9 @@ impl Guard {
 impl Post {
     fn keep(mut self, messages: &mpsc::Receiver<Message>) {
         if !instrument::prefer_this_thread() {
-            self.warden.notices.push(Notice::Info("the guard has no real-time priority, so a busy box responds later".into()));
+            self.warden
+                .notices
+                .push(Notice::Info("the guard has no real-time priority, so a busy box responds later".into()));
         }
         self.warden.cycle(Instant::now());
         loop {
@@ -145,7 +158,8 @@ impl Post {
         for order in self.warden.outputs.orders.drain(..) {
             self.buses[&self.site.rig.instrument_of(&order.channel).bus].send(order);
         }
-        let (now, has_news) = (Instant::now(), !self.warden.notices.is_empty() || !self.warden.outputs.answers.is_empty());
+        let (now, has_news) =
+            (Instant::now(), !self.warden.notices.is_empty() || !self.warden.outputs.answers.is_empty());
         if has_news {
             // With equal priorities, a bus that was woken on this core would otherwise wait for the paperwork.
             std::thread::yield_now();

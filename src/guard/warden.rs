@@ -65,7 +65,9 @@ impl Warden {
             Report::Reading { channel, value, at } => self.readings.record(channel, value, at),
             Report::Done { ticket, result, at } => self.outputs.done(ticket, result, at, now),
             Report::Contact { lost: Some(reason), .. } => self.notices.push(Notice::Problem(reason)),
-            Report::Contact { instrument, lost: None } => self.notices.push(Notice::Info(format!("{instrument} answers again"))),
+            Report::Contact { instrument, lost: None } => {
+                self.notices.push(Notice::Info(format!("{instrument} answers again")))
+            }
         }
         self.cycle(now);
     }
@@ -78,8 +80,12 @@ impl Warden {
                 Ok(value) => self.write(&channel, value, reply, now),
                 Err(refusal) => self.answer(reply, Err(refusal)),
             },
-            Request::Read { channel } if self.site.rig.channels.contains_key(&channel) => self.outputs.read(&channel, reply),
-            Request::Read { channel } => self.answer(reply, Err(Refusal::Failed(format!("there is no channel {channel}")))),
+            Request::Read { channel } if self.site.rig.channels.contains_key(&channel) => {
+                self.outputs.read(&channel, reply)
+            }
+            Request::Read { channel } => {
+                self.answer(reply, Err(Refusal::Failed(format!("there is no channel {channel}"))))
+            }
             Request::Finish { outputs } => {
                 self.finish(outputs, now);
                 self.waiting.push(reply);
@@ -119,11 +125,17 @@ impl Warden {
             let (evidence, was_measured) = match &watch.verdict {
                 _ if self.latch.trips.iter().any(|trip| trip.name == watch.name) => continue,
                 Verdict::Violated(evidence) => (evidence, true),
-                Verdict::Unmet(evidence) if self.latch.trips.is_empty() && self.outputs.is_driven(&watch.hazards) => (evidence, true),
+                Verdict::Unmet(evidence) if self.latch.trips.is_empty() && self.outputs.is_driven(&watch.hazards) => {
+                    (evidence, true)
+                }
                 Verdict::Blind(evidence) if !self.is_starting && may_be_live() => (evidence, false),
                 _ => continue,
             };
-            trips.push(Trip { sequence: watch.sequence.clone(), was_measured, ..Trip::new(&watch.name, evidence.clone()) });
+            trips.push(Trip {
+                sequence: watch.sequence.clone(),
+                was_measured,
+                ..Trip::new(&watch.name, evidence.clone())
+            });
         }
         trips.into_iter().for_each(|trip| self.trip(trip, now));
         self.advance_shutdown(now);
@@ -148,7 +160,9 @@ impl Warden {
         let is_called_for = |name: &&String| self.latch.trips.iter().any(|trip| trip.sequence == **name);
         let sequence = self.site.profile.sequences.keys().find(is_called_for).map_or(DEFAULT_SEQUENCE, String::as_str);
         match &mut self.shutdown {
-            Some(running) if running.scope.is_none() && running.sequence == sequence && running.is_in_list() => running.skips_tail = false,
+            Some(running) if running.scope.is_none() && running.sequence == sequence && running.is_in_list() => {
+                running.skips_tail = false
+            }
             other => *other = Some(Shutdown::new(&self.site.profile, sequence, None, now)),
         }
         self.inherited.clear();
@@ -163,7 +177,8 @@ impl Warden {
                 outputs.append(&mut self.inherited);
                 outputs.extend(other.take().and_then(|earlier| earlier.scope).unwrap_or_default());
                 self.outputs.revoke(|output| outputs.contains(output), "the task has ended");
-                *other = Some(Shutdown::new(&self.site.profile, self.site.profile.finish_sequence(), Some(outputs), now));
+                *other =
+                    Some(Shutdown::new(&self.site.profile, self.site.profile.finish_sequence(), Some(outputs), now));
             }
         }
     }
@@ -218,14 +233,17 @@ impl Warden {
             return Err(Refusal::NotYet(format!("{hazard} is held off: {objection}")));
         }
         match self.site.profile.outputs_of(hazard).find(|(output, _)| self.outputs.is_owed(output)) {
-            Some((output, _)) => Err(Refusal::NotYet(format!("{hazard} is held off: {output} hasn't taken its safe value"))),
+            Some((output, _)) => {
+                Err(Refusal::NotYet(format!("{hazard} is held off: {output} hasn't taken its safe value")))
+            }
             None => Ok(value),
         }
     }
 
     fn write(&mut self, channel: &str, value: f64, reply: Reply, now: Instant) {
         let profile = &self.site.profile;
-        let needs_purge = profile.hazard_fed_by(channel, value).filter(|hazard| profile.hazards[*hazard].purge.is_some());
+        let needs_purge =
+            profile.hazard_fed_by(channel, value).filter(|hazard| profile.hazards[*hazard].purge.is_some());
         self.latch.unpurged.extend(needs_purge.map(String::from));
         self.outputs.write(channel, value, reply, now);
     }
@@ -269,7 +287,9 @@ impl Warden {
         let mut unavailable = self.locked.clone();
         for watch in &self.watches {
             if let Verdict::Blind(evidence) = &watch.verdict {
-                watch.hazards.iter().for_each(|hazard| _ = unavailable.entry(hazard.clone()).or_insert_with(|| evidence.message.clone()));
+                watch.hazards.iter().for_each(|hazard| {
+                    _ = unavailable.entry(hazard.clone()).or_insert_with(|| evidence.message.clone())
+                });
             }
         }
         let is_busy = |output: &&String| self.shutdown.as_ref().is_some_and(|shutdown| shutdown.covers(output));

@@ -103,7 +103,9 @@ impl Command {
                 Ok(Self::Submit(Submission { message_id, caller, envelope, size_bytes: body.len() }))
             }
             "abort" => Ok(Self::Abort(Abort {
-                session_id: text("/session_id")?.parse().map_err(|_| Unanswerable("its session_id isn't a UUID".into()))?,
+                session_id: text("/session_id")?
+                    .parse()
+                    .map_err(|_| Unanswerable("its session_id isn't a UUID".into()))?,
                 token: optional("/payload/session_token").map(Into::into),
                 reason: optional("/payload/reason").map(|reason| format!("{reason:.500}")),
             })),
@@ -129,7 +131,8 @@ impl Submission {
                 .suggesting("set hcp_version to \"1.0\""));
         }
         if self.size_bytes > MAX_SUBMISSION_BYTES || nesting(&self.envelope) > MAX_NESTING {
-            let limits = format!("a submission may have {MAX_SUBMISSION_BYTES} bytes and {MAX_NESTING} levels of nesting");
+            let limits =
+                format!("a submission may have {MAX_SUBMISSION_BYTES} bytes and {MAX_NESTING} levels of nesting");
             return Err(invalid(limits).suggesting("pass large data by URI"));
         }
         let sent = self.envelope["timestamp"].as_str().and_then(parse_time).ok_or_else(|| {
@@ -189,10 +192,12 @@ impl Task {
             return Err("constraints.max_duration must be longer than zero".into());
         }
         match &self.expected_output.schema {
-            Some(schema) if references(schema) > MAX_SCHEMA_REFERENCES => {
-                Err(format!("expected_output.schema may have {MAX_SCHEMA_REFERENCES} references; write some of them out"))
+            Some(schema) if references(schema) > MAX_SCHEMA_REFERENCES => Err(format!(
+                "expected_output.schema may have {MAX_SCHEMA_REFERENCES} references; write some of them out"
+            )),
+            Some(schema) => {
+                super::validator(schema).map(drop).map_err(|fault| format!("expected_output.schema is {fault}"))
             }
-            Some(schema) => super::validator(schema).map(drop).map_err(|fault| format!("expected_output.schema is {fault}")),
             None => Ok(()),
         }
     }
@@ -268,7 +273,10 @@ mod tests {
     #[test]
     fn a_schema_that_refers_to_itself_terminates() {
         for schema in [json!({"$ref": "#"}), json!({"allOf": [{"$ref": "#"}]})] {
-            let task = Task { expected_output: ExpectedOutput { schema: Some(schema), ..Default::default() }, ..Task::default() };
+            let task = Task {
+                expected_output: ExpectedOutput { schema: Some(schema), ..Default::default() },
+                ..Task::default()
+            };
             assert_eq!(task.is_met_by(&Map::new()), Ok(()));
         }
     }

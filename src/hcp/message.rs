@@ -53,7 +53,10 @@ impl Message {
 #[derive(Debug, Serialize)]
 #[serde(untagged)]
 pub enum Body {
-    Pending { waiting_for: Option<WaitingFor>, message: String },
+    Pending {
+        waiting_for: Option<WaitingFor>,
+        message: String,
+    },
     Accepted(Accepted),
     Rejected(Rejection),
     Event {

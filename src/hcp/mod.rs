@@ -5,7 +5,7 @@ pub mod duration;
 mod message;
 mod terms;
 
-pub use command::{Abort, Command, Constraints, ExpectedOutput, Submission, Task, Unanswerable};
+pub use command::{Abort, Command, Constraints, Submission, Task};
 pub use message::{
     Accepted, Artifact, Body, Completed, Envelope, Event, Failed, FailureDetails, Granted, Interruption, Limit,
     Message, Rejection, SafetyEnvelope, Summary,

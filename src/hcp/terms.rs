@@ -29,7 +29,10 @@ impl FromStr for PeerId {
         if (1..=64).contains(&text.len()) && text.bytes().all(allowed) {
             Ok(Self(text.into()))
         } else {
-            Err(format!("\"{:.80}\" isn't a valid id; use 1 to 64 letters, digits, \"_\" or \"-\"", text.escape_debug()))
+            Err(format!(
+                "\"{:.80}\" isn't a valid id; use 1 to 64 letters, digits, \"_\" or \"-\"",
+                text.escape_debug()
+            ))
         }
     }
 }

@@ -44,7 +44,8 @@ impl Bus {
 /// Asks for real-time scheduling, and says whether it was granted. Without it a busy box only responds later.
 pub fn prefer_this_thread() -> bool {
     let policy = ThreadSchedulePolicy::Realtime(RealtimeThreadSchedulePolicy::Fifo);
-    thread_priority::set_thread_priority_and_policy(thread_priority::thread_native_id(), ThreadPriority::Min, policy).is_ok()
+    thread_priority::set_thread_priority_and_policy(thread_priority::thread_native_id(), ThreadPriority::Min, policy)
+        .is_ok()
 }
 
 struct Owner<'a, R> {
@@ -84,7 +85,18 @@ impl<'a, R: Fn(Report)> Owner<'a, R> {
         let now = Instant::now();
         let unit = |instrument| {
             let (channels, round) = round_of(site, instrument);
-            Unit { instrument, channels, round, answers: Vec::new(), began: now, next_query: 0, due: now, failures: 0, identity: None, lost: false }
+            Unit {
+                instrument,
+                channels,
+                round,
+                answers: Vec::new(),
+                began: now,
+                next_query: 0,
+                due: now,
+                failures: 0,
+                identity: None,
+                lost: false,
+            }
         };
         let units = site.rig.instruments.values().filter(|instrument| instrument.bus == bus).map(unit).collect();
         Self { site, link: Link::new(site.rig.buses[bus].clone()), queue: Queue::default(), units, report }

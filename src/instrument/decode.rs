@@ -15,17 +15,27 @@ pub fn value(channel: &Channel, answers: &[Answer]) -> Result<Value, String> {
         }
     }
     let access = channel.spec.read.as_ref().ok_or("the channel can't be read")?;
-    let scaled = |raw: f64| Some(tidy(raw * access.scale + access.offset)).filter(|value| value.is_finite()).ok_or("it isn't a finite number");
+    let scaled = |raw: f64| {
+        Some(tidy(raw * access.scale + access.offset))
+            .filter(|value| value.is_finite())
+            .ok_or("it isn't a finite number")
+    };
     let number = match (field(access, answers)?, channel.spec.kind) {
         (Field::Numbers(numbers), Kind::Series) if numbers.len() % 2 == 0 => {
-            return numbers.chunks(2).map(|pair| Ok([pair[0], scaled(pair[1])?])).collect::<Result<_, _>>().map(Value::Series);
+            return numbers
+                .chunks(2)
+                .map(|pair| Ok([pair[0], scaled(pair[1])?]))
+                .collect::<Result<_, _>>()
+                .map(Value::Series);
         }
         (Field::Number(raw), Kind::Number | Kind::Switch) => scaled(raw)?,
         (other, _) => return Err(format!("its driver gives no meaning to {:.60}", format!("{other:?}"))),
     };
     match &channel.transmitter {
         Some(transmitter) => through(transmitter, number, channel).map(Value::Number),
-        None if channel.spec.kind == Kind::Switch && number != 0.0 && number != 1.0 => Err(format!("{number} is neither on nor off")),
+        None if channel.spec.kind == Kind::Switch && number != 0.0 && number != 1.0 => {
+            Err(format!("{number} is neither on nor off"))
+        }
         None => Ok(Value::Number(number)),
     }
 }
@@ -34,9 +44,9 @@ pub fn passes(check: &Check, answers: &[Answer]) -> Result<bool, String> {
     let read = check.read.as_ref().ok_or("the check reads nothing")?;
     match (field(read, answers)?, &check.contains) {
         (Field::Text(text), Some(part)) => Ok(text.contains(part)),
-        (Field::Number(raw), None) => {
-            Ok(check.equals == Some(raw) || check.above.is_some_and(|limit| raw > limit) || check.below.is_some_and(|limit| raw < limit))
-        }
+        (Field::Number(raw), None) => Ok(check.equals == Some(raw)
+            || check.above.is_some_and(|limit| raw > limit)
+            || check.below.is_some_and(|limit| raw < limit)),
         _ => Err(format!("the driver's check for \"{}\" mixes text and numbers", check.means)),
     }
 }
@@ -46,12 +56,16 @@ fn field(access: &Access, answers: &[Answer]) -> Result<Field, String> {
         (Answer::Block(block, data), Route::Register(register)) if block.covers(Block::of(register)) => {
             Some(Field::Number(block.extract(data, register)))
         }
-        (Answer::Exchange(asked, fields), Route::Exchange { steps, field }) if asked == steps => fields.get(field).cloned(),
+        (Answer::Exchange(asked, fields), Route::Exchange { steps, field }) if asked == steps => {
+            fields.get(field).cloned()
+        }
         _ => None,
     });
     Ok(match (found.ok_or("the reply lacks the value")?, &access.contains) {
         (Field::Text(text), Some(part)) => Field::Number(text.contains(part).into()),
-        (Field::Text(text), None) => access.words.get(&text).map_or(Field::Text(text), |meaning| Field::Number(*meaning)),
+        (Field::Text(text), None) => {
+            access.words.get(&text).map_or(Field::Text(text), |meaning| Field::Number(*meaning))
+        }
         (other, _) => other,
     })
 }
@@ -59,7 +73,10 @@ fn field(access: &Access, answers: &[Answer]) -> Result<Field, String> {
 fn through(Transmitter { signal, means, valid }: &Transmitter, input: f64, channel: &Channel) -> Result<f64, String> {
     if !(valid[0]..=valid[1]).contains(&input) {
         let unit = channel.spec.unit.as_ref().map(ToString::to_string).unwrap_or_default();
-        return Err(format!("its signal of {input} {unit} is outside {} to {} {unit}, as from a broken or shorted loop", valid[0], valid[1]));
+        return Err(format!(
+            "its signal of {input} {unit} is outside {} to {} {unit}, as from a broken or shorted loop",
+            valid[0], valid[1]
+        ));
     }
     Ok(tidy(means[0] + (input - signal[0]) * (means[1] - means[0]) / (signal[1] - signal[0])))
 }

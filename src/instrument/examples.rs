@@ -15,14 +15,19 @@ use crate::site::rig::{Bus, Channel, Instrument};
 pub fn check(driver: &Arc<Driver>) -> Result<(), (usize, String)> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
     let runtime = runtime.map_err(|fault| (0, fault.to_string()))?;
-    driver.examples.iter().enumerate().try_for_each(|(index, example)| runtime.block_on(run(driver, example)).map_err(|why| (index, why)))
+    driver
+        .examples
+        .iter()
+        .enumerate()
+        .try_for_each(|(index, example)| runtime.block_on(run(driver, example)).map_err(|why| (index, why)))
 }
 
 async fn run(driver: &Arc<Driver>, example: &Example) -> Result<(), String> {
     let (ours, theirs) = tokio::io::duplex(1 << 16);
     let (baud, format) = (driver.line.baud, driver.line.format);
     let link = Link::over(Bus { port: "example".into(), baud, format, gap: Duration::ZERO }, ours);
-    let (played, outcome) = tokio::join!(play(theirs, example, driver.modbus.is_some()), perform(link, driver, example));
+    let (played, outcome) =
+        tokio::join!(play(theirs, example, driver.modbus.is_some()), perform(link, driver, example));
     let outcome = outcome?;
     played?;
     match (outcome, &example.error) {
@@ -47,7 +52,8 @@ async fn perform(mut link: Link, driver: &Arc<Driver>, example: &Example) -> Res
         (None, None, Some(name)) => &spec(name)?.pulse,
         _ => return Err("give one of `read`, `write` and `pulse`".into()),
     };
-    let (access, value) = access.as_ref().zip(example.value).ok_or("it needs a `value`, and a channel that can do that")?;
+    let (access, value) =
+        access.as_ref().zip(example.value).ok_or("it needs a `value`, and a channel that can do that")?;
     Ok(query::write(&mut link, &instrument, access, value, || true).await.map(|()| Value::Number(value)))
 }
 
@@ -56,9 +62,15 @@ async fn play(mut line: DuplexStream, example: &Example, is_hex: bool) -> Result
     let show = |bytes: &[u8]| if is_hex { hex::encode_upper(bytes) } else { bytes.escape_ascii().to_string() };
     for turn in &example.wire {
         let (arrow, text) = turn.split_at_checked(2).unwrap_or_default();
-        let bytes = if is_hex { hex::decode(text.replace(' ', "")).map_err(|fault| format!("in \"{turn}\": {fault}"))? } else { text.into() };
+        let bytes = if is_hex {
+            hex::decode(text.replace(' ', "")).map_err(|fault| format!("in \"{turn}\": {fault}"))?
+        } else {
+            text.into()
+        };
         match arrow {
-            "< " => line.write_all(&bytes).await.map_err(|_| format!("the driver didn't wait for \"{}\"", show(&bytes)))?,
+            "< " => {
+                line.write_all(&bytes).await.map_err(|_| format!("the driver didn't wait for \"{}\"", show(&bytes)))?
+            }
             "> " => {
                 let mut sent = Vec::with_capacity(1024);
                 line.read_buf(&mut sent).await.map_err(|fault| fault.to_string())?;

@@ -101,7 +101,10 @@ impl Link {
             if !self.receive_more(began + patience + self.bus.transit(self.received.len()) * 2).await? {
                 return Err(match self.received.len() {
                     0 => Error::Silent(patience.as_millis()),
-                    _ => Error::Garbled(format!("the reply broke off at \"{:.60}\"", self.received.escape_ascii().to_string())),
+                    _ => Error::Garbled(format!(
+                        "the reply broke off at \"{:.60}\"",
+                        self.received.escape_ascii().to_string()
+                    )),
                 });
             }
         }

@@ -39,7 +39,8 @@ impl Block {
     /// Both as one, if `next` touches it. Gaps are never bridged: a register between may not exist.
     pub fn join(self, next: Self, max_count: u16) -> Option<Self> {
         let count = u16::try_from(self.end().max(next.end()) - u32::from(self.start)).ok()?;
-        (self.table == next.table && u32::from(next.start) <= self.end() && count <= max_count).then_some(Self { count, ..self })
+        (self.table == next.table && u32::from(next.start) <= self.end() && count <= max_count)
+            .then_some(Self { count, ..self })
     }
 
     pub fn data_length(self) -> usize {

@@ -53,7 +53,9 @@ impl Query {
                 let data = modbus::read(link, unit(instrument), *block, instrument.driver.line.timeout.0).await;
                 data.map(|data| Answer::Block(*block, data))
             }
-            Self::Exchange(steps) => talk(link, instrument, steps, None).await.map(|fields| Answer::Exchange(steps.clone(), fields)),
+            Self::Exchange(steps) => {
+                talk(link, instrument, steps, None).await.map(|fields| Answer::Exchange(steps.clone(), fields))
+            }
         };
         resynchronise(link, instrument, answer)
     }
@@ -81,7 +83,8 @@ pub async fn read(link: &mut Link, instrument: &Instrument, channel: &Channel) -
 /// Checks that the instrument is the one, and set up in the way, that its driver expects.
 pub async fn confirm(link: &mut Link, instrument: &Instrument) -> Result<(), Error> {
     let expects = &instrument.driver.expects;
-    let answers = ask_all(link, instrument, Query::plan(instrument, expects.iter().flat_map(|check| &check.read))).await?;
+    let answers =
+        ask_all(link, instrument, Query::plan(instrument, expects.iter().flat_map(|check| &check.read))).await?;
     match expects.iter().find(|check| decode::passes(check, &answers) != Ok(true)) {
         Some(failed) => Err(Error::Unexpected(failed.means.clone())),
         None => Ok(()),
@@ -89,7 +92,13 @@ pub async fn confirm(link: &mut Link, instrument: &Instrument) -> Result<(), Err
 }
 
 /// Writes if `may_send` still agrees once nothing stands between it and the wire.
-pub async fn write(link: &mut Link, instrument: &Instrument, access: &Access, value: f64, may_send: impl Fn() -> bool) -> Result<(), Error> {
+pub async fn write(
+    link: &mut Link,
+    instrument: &Instrument,
+    access: &Access,
+    value: f64,
+    may_send: impl Fn() -> bool,
+) -> Result<(), Error> {
     let word = access.words.iter().find(|(_, meaning)| **meaning == value);
     let raw = crate::site::units::tidy((value - access.offset) / access.scale);
     let field = match word {
@@ -102,15 +111,24 @@ pub async fn write(link: &mut Link, instrument: &Instrument, access: &Access, va
         return Err(Error::NoPermit);
     }
     let written = match &access.route {
-        Route::Register(register) => modbus::write(link, unit(instrument), register, raw, instrument.driver.line.timeout.0).await,
+        Route::Register(register) => {
+            modbus::write(link, unit(instrument), register, raw, instrument.driver.line.timeout.0).await
+        }
         Route::Exchange { steps, .. } => talk(link, instrument, steps, Some(&field)).await.map(drop),
     };
     resynchronise(link, instrument, written)
 }
 
-async fn talk(link: &mut Link, instrument: &Instrument, steps: &[Step], value: Option<&Field>) -> Result<Fields, Error> {
+async fn talk(
+    link: &mut Link,
+    instrument: &Instrument,
+    steps: &[Step],
+    value: Option<&Field>,
+) -> Result<Fields, Error> {
     let protocol = instrument.driver.text.as_ref().expect("only a text driver loads with exchanges");
-    Dialogue { protocol, address: &instrument.address.0, patience: instrument.driver.line.timeout.0 }.run(link, steps, value).await
+    Dialogue { protocol, address: &instrument.address.0, patience: instrument.driver.line.timeout.0 }
+        .run(link, steps, value)
+        .await
 }
 
 fn unit(instrument: &Instrument) -> u8 {

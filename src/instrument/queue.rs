@@ -18,7 +18,9 @@ pub enum Stage {
     /// Reading, either for its own sake or to see that a fed output is still on.
     Look,
     Send,
-    ReadBack { sent_at: Instant },
+    ReadBack {
+        sent_at: Instant,
+    },
 }
 
 #[derive(Debug, Default)]

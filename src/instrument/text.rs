@@ -36,7 +36,8 @@ impl Dialogue<'_> {
     async fn expect(&self, link: &mut Link, reply: &Reply, patience: Duration) -> Result<Fields, Error> {
         let end = self.protocol.reply_end.as_bytes();
         let max_bytes = if reply.holds_a_series() { MAX_SERIES_BYTES } else { MAX_LINE_BYTES };
-        let line_length = |bytes: &[u8]| bytes.windows(end.len()).position(|window| window == end).map(|at| at + end.len());
+        let line_length =
+            |bytes: &[u8]| bytes.windows(end.len()).position(|window| window == end).map(|at| at + end.len());
         for _ in 0..=MAX_UNASKED_LINES {
             let frame = link.receive(patience, max_bytes, line_length).await?;
             let line = &frame[..frame.len() - end.len()];
@@ -48,7 +49,10 @@ impl Dialogue<'_> {
                 return Ok(fields);
             }
             if !self.protocol.ignore.iter().any(has_shape) {
-                return Err(Error::Garbled(format!("the reply \"{:.80}\" isn't of the form {reply}", line.escape_ascii().to_string())));
+                return Err(Error::Garbled(format!(
+                    "the reply \"{:.80}\" isn't of the form {reply}",
+                    line.escape_ascii().to_string()
+                )));
             }
         }
         Err(Error::Garbled("only unasked lines came".into()))

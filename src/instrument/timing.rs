@@ -17,15 +17,18 @@ pub fn detection(site: &Site, channel: &str) -> Duration {
     let instrument = site.rig.instrument_of(channel);
     let rounds: Duration = on_bus_of(site, instrument).map(|unit| total(site, unit, &round_of(site, unit).1)).sum();
     // Each output on the bus may have an order under way: a read and a write, in either order.
-    let orders: Duration = outputs_on_bus_of(site, instrument).map(|output| read_time(site, output) + write_time(site, output)).sum();
+    let orders: Duration =
+        outputs_on_bus_of(site, instrument).map(|output| read_time(site, output) + write_time(site, output)).sum();
     instrument.poll.max(rounds) + rounds + orders
 }
 
 /// From deciding on a safe command to its first byte: the longest exchange that may be under way.
 pub fn access(site: &Site, output: &str) -> Duration {
     let instrument = site.rig.instrument_of(output);
-    let polls = on_bus_of(site, instrument).flat_map(|unit| round_of(site, unit).1.into_iter().map(move |query| total(site, unit, &[query])));
-    let orders = outputs_on_bus_of(site, instrument).map(|output| read_time(site, output).max(write_time(site, output)));
+    let polls = on_bus_of(site, instrument)
+        .flat_map(|unit| round_of(site, unit).1.into_iter().map(move |query| total(site, unit, &[query])));
+    let orders =
+        outputs_on_bus_of(site, instrument).map(|output| read_time(site, output).max(write_time(site, output)));
     polls.chain(orders).max().unwrap_or_default()
 }
 
@@ -52,7 +55,9 @@ fn read_time(site: &Site, channel: &Channel) -> Duration {
 fn write_time(site: &Site, channel: &Channel) -> Duration {
     let like = channel.spec.write.iter().map(|access| match &access.route {
         // A write and its echo are no longer than a read of two more registers.
-        Route::Register(register) => Query::Block(Block { count: register.count() + 2, table: crate::site::driver::Table::Holding, start: 0 }),
+        Route::Register(register) => {
+            Query::Block(Block { count: register.count() + 2, table: crate::site::driver::Table::Holding, start: 0 })
+        }
         Route::Exchange { steps, .. } => Query::Exchange(steps.clone()),
     });
     total(site, site.rig.instrument_of(&channel.name), &like.collect::<Vec<_>>())
@@ -65,9 +70,10 @@ fn total(site: &Site, instrument: &Instrument, queries: &[Query]) -> Duration {
     let exchange = |bytes| bus.transit(bytes) + instrument.driver.line.latency.0 + bus.gap + SCHEDULING;
     let time = |query: &Query| match query {
         Query::Block(block) => exchange(MODBUS_FRAMING_BYTES + block.data_length()),
-        Query::Exchange(steps) => {
-            steps.iter().map(|step| exchange(TEXT_REQUEST_BYTES + step.reply.as_ref().map_or(0, |reply| reply.typical_length()))).sum()
-        }
+        Query::Exchange(steps) => steps
+            .iter()
+            .map(|step| exchange(TEXT_REQUEST_BYTES + step.reply.as_ref().map_or(0, |reply| reply.typical_length())))
+            .sum(),
     };
     queries.iter().map(time).sum()
 }

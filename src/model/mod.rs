@@ -22,5 +22,5 @@ mod vocabulary;
 pub use cache::Cache;
 pub use client::{Client, ClientError};
 pub use protocol::{Choice, Question, Role, Turn};
-pub use pull::{PullError, PullOptions, Pulled, pull};
+pub use pull::{PullOptions, pull};
 pub use serve::serve;

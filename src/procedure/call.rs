@@ -34,10 +34,16 @@ pub fn calls_in(steps: &Value, site: &Site, capability: &Capability) -> Result<V
         let written = WrittenCall::deserialize(step).map_err(|fault| format!("{:.200}", fault.to_string()))?;
         let skill = lookup("skill", &offered, &written.skill)?;
         let given = written.args.iter().flatten().filter(|(_, value)| !value.is_null());
-        let args = given.map(|(name, value)| Ok((name.clone(), argument(skill, name, value)?))).collect::<Result<_, String>>()?;
+        let args = given
+            .map(|(name, value)| Ok((name.clone(), argument(skill, name, value)?)))
+            .collect::<Result<_, String>>()?;
         Ok(Call { skill: written.skill, args })
     };
-    steps.iter().zip(1..).map(|(step, number)| call(step).map_err(|fault: String| format!("step {number}: {fault}"))).collect()
+    steps
+        .iter()
+        .zip(1..)
+        .map(|(step, number)| call(step).map_err(|fault: String| format!("step {number}: {fault}")))
+        .collect()
 }
 
 fn argument(skill: &Skill, name: &str, value: &Value) -> Result<f64, String> {
@@ -52,7 +58,8 @@ fn argument(skill: &Skill, name: &str, value: &Value) -> Result<f64, String> {
 impl Call {
     /// As people read it: `heat_furnace(temperature = 750 °C)`.
     pub fn show(&self, site: &Site) -> String {
-        let unit = |name: &str| site.skills.get(&self.skill).and_then(|skill| skill.params.get(name)).map(|param| &param.unit);
+        let unit =
+            |name: &str| site.skills.get(&self.skill).and_then(|skill| skill.params.get(name)).map(|param| &param.unit);
         let show = |(name, value): (&String, &f64)| match unit(name) {
             Some(unit) if *unit == Unit::second() && value % 3600.0 == 0.0 => format!("{name} = {} h", value / 3600.0),
             Some(unit) if *unit == Unit::second() && value % 60.0 == 0.0 => format!("{name} = {} min", value / 60.0),

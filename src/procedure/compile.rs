@@ -17,7 +17,9 @@ pub fn compile(site: &Site, calls: &[Call]) -> Result<Program, String> {
     let mut compiler = Compiler { site, ops: Vec::new(), step: 0, expanded: 0, settings: IndexMap::new() };
     for (step, call) in calls.iter().enumerate() {
         compiler.step = step;
-        compiler.expand(&call.skill, &call.args).map_err(|fault| format!("step {}, {}: {fault}", step + 1, call.skill))?;
+        compiler
+            .expand(&call.skill, &call.args)
+            .map_err(|fault| format!("step {}, {}: {fault}", step + 1, call.skill))?;
     }
     Ok(Program { calls: calls.into(), ops: compiler.ops })
 }
@@ -54,7 +56,10 @@ impl<'a> Compiler<'a> {
         args.keys().try_for_each(|name| lookup("parameter", &skill.params, name).map(drop))?;
         let mut params = IndexMap::new();
         for (name, param) in &skill.params {
-            params.insert(name.clone(), param.admit(args.get(name).copied()).map_err(|fault| format!("`{name}` {fault}"))?);
+            params.insert(
+                name.clone(),
+                param.admit(args.get(name).copied()).map_err(|fault| format!("`{name}` {fault}"))?,
+            );
         }
         for step in &skill.steps {
             self.expanded += 1;
@@ -77,8 +82,10 @@ impl<'a> Compiler<'a> {
             seconds if (0.0..=MAX_TIME_S).contains(&seconds) => Ok(seconds),
             seconds => Err(format!("a time of {seconds} s is out of range; give one from zero to a year")),
         };
-        let estimate = |takes: &Option<Operand>, previous| takes.as_ref().map_or(Ok(0.0), |takes| time(takes, previous));
-        let setting = |channel: &str| self.settings.get(channel).copied().unwrap_or([site.profile.outputs[channel].off(); 2]);
+        let estimate =
+            |takes: &Option<Operand>, previous| takes.as_ref().map_or(Ok(0.0), |takes| time(takes, previous));
+        let setting =
+            |channel: &str| self.settings.get(channel).copied().unwrap_or([site.profile.outputs[channel].off(); 2]);
 
         let (takes_s, kind) = match action {
             Action::Set { channel, to } => {
@@ -88,15 +95,30 @@ impl<'a> Compiler<'a> {
             }
             Action::Settle { channel, within, takes } => {
                 let [previous, target] = setting(channel);
-                (estimate(takes, Some(previous))?, OpKind::Settle { channel: channel.clone(), target, within_s: time(within, Some(previous))? })
+                (
+                    estimate(takes, Some(previous))?,
+                    OpKind::Settle { channel: channel.clone(), target, within_s: time(within, Some(previous))? },
+                )
             }
-            Action::WaitUntil { condition, within, takes } => {
-                (estimate(takes, None)?, OpKind::WaitUntil { condition: condition.clone(), params: params.clone(), within_s: time(within, None)? })
+            Action::WaitUntil { condition, within, takes } => (
+                estimate(takes, None)?,
+                OpKind::WaitUntil {
+                    condition: condition.clone(),
+                    params: params.clone(),
+                    within_s: time(within, None)?,
+                },
+            ),
+            Action::Hold { duration } => {
+                time(duration, None).map(|duration_s| (duration_s, OpKind::Hold { duration_s }))?
             }
-            Action::Hold { duration } => time(duration, None).map(|duration_s| (duration_s, OpKind::Hold { duration_s }))?,
-            Action::Read { channel, name, analyse } => {
-                (0.0, OpKind::Read { channel: channel.clone(), name: name.clone(), analysis: analyse.as_ref().map(analysis).transpose()? })
-            }
+            Action::Read { channel, name, analyse } => (
+                0.0,
+                OpKind::Read {
+                    channel: channel.clone(),
+                    name: name.clone(),
+                    analysis: analyse.as_ref().map(analysis).transpose()?,
+                },
+            ),
             Action::Ask { prompt } => (0.0, OpKind::Ask { prompt: prompt.clone() }),
             Action::Call { skill: called, with } => {
                 let unit = |name: &str| Some(&site.skills[called].params[name].unit);

@@ -34,9 +34,16 @@ pub struct Run {
 /// What a run needs in order to go on.
 #[derive(Debug, PartialEq)]
 pub enum Need {
-    Write { channel: String, value: f64 },
-    Read { channel: String },
-    Confirmation { prompt: String },
+    Write {
+        channel: String,
+        value: f64,
+    },
+    Read {
+        channel: String,
+    },
+    Confirmation {
+        prompt: String,
+    },
     Time,
     /// It has ended.
     Nothing,
@@ -59,7 +66,13 @@ struct Held {
 
 impl Run {
     /// Lets `elapsed` real time pass, and goes as far as it can without help.
-    pub fn advance(&mut self, program: &Program, site: &Site, reading: Reading, mut elapsed: Duration) -> Result<Need, String> {
+    pub fn advance(
+        &mut self,
+        program: &Program,
+        site: &Site,
+        reading: Reading,
+        mut elapsed: Duration,
+    ) -> Result<Need, String> {
         self.waited += elapsed;
         if let Some(writes) = &self.restoring {
             if let Some((channel, value)) = writes.front().cloned() {
@@ -122,12 +135,16 @@ impl Run {
 
     /// Takes the value that [`Need::Read`] asked for. The last reading of a name is the output of that name.
     pub fn measured(&mut self, program: &Program, site: &Site, value: Value) -> Option<Finding> {
-        let Op { step, kind: OpKind::Read { channel, name, analysis }, .. } = program.ops.get(self.next)? else { return None };
+        let Op { step, kind: OpKind::Read { channel, name, analysis }, .. } = program.ops.get(self.next)? else {
+            return None;
+        };
         let channel = &site.rig.channels[channel];
         let (results, table) = match value {
             Value::Number(number) => (Ok(Map::from_iter([(name.clone(), json!(number))])), None),
             Value::Series(points) => {
-                let earlier = program.ops[..self.next].iter().filter(|op| matches!(&op.kind, OpKind::Read { name: other, .. } if other == name));
+                let earlier = program.ops[..self.next]
+                    .iter()
+                    .filter(|op| matches!(&op.kind, OpKind::Read { name: other, .. } if other == name));
                 let file = format!("{name}-{}.csv", earlier.count() + 1);
                 let results = analysis.as_ref().map_or(Ok(Map::new()), |analysis| analysis.run(&points));
                 let results = results.map(|results| results.into_iter().chain([(name.clone(), json!(file))]).collect());
@@ -176,7 +193,9 @@ impl Run {
         let seconds = |seconds: f64| Time(Duration::from_secs_f64(seconds.round()));
         let miss = self.first_out_of_band(program, site, reading);
         match &program.ops.get(self.next)?.kind {
-            _ if self.restoring.is_some() => Some(miss.map_or("restoring the outputs".into(), |miss| format!("restoring: {miss}"))),
+            _ if self.restoring.is_some() => {
+                Some(miss.map_or("restoring the outputs".into(), |miss| format!("restoring: {miss}")))
+            }
             OpKind::Settle { channel, target, .. } => out_of_band(site, reading, channel, *target),
             OpKind::Hold { duration_s } => {
                 let stalled = miss.map(|miss| format!(", not counting while {miss}")).unwrap_or_default();
@@ -198,7 +217,9 @@ impl Run {
     fn has_come(&self, missing: Option<String>, site: &Site, within_s: f64) -> Result<bool, String> {
         let within = Duration::from_secs_f64(within_s);
         match missing {
-            Some(missing) if self.waited > site.real(within).max(MIN_PATIENCE) => Err(format!("after {}, {missing}", Time(within))),
+            Some(missing) if self.waited > site.real(within).max(MIN_PATIENCE) => {
+                Err(format!("after {}, {missing}", Time(within)))
+            }
             missing => Ok(missing.is_none()),
         }
     }
@@ -209,7 +230,8 @@ impl Run {
             OpKind::Settle { within_s, .. } => within_s,
             _ => 0.0,
         });
-        let is_in_band = self.has_come(self.first_out_of_band(program, site, reading), site, allowed.fold(0.0, f64::max))?;
+        let is_in_band =
+            self.has_come(self.first_out_of_band(program, site, reading), site, allowed.fold(0.0, f64::max))?;
         if is_in_band {
             self.waited = Duration::ZERO;
         }
@@ -225,9 +247,15 @@ impl Run {
         let mut held = IndexMap::new();
         for op in &program.ops[..self.next] {
             match &op.kind {
-                OpKind::Set { channel, value } if *value == site.profile.outputs[channel].off() => _ = held.shift_remove(channel.as_str()),
-                OpKind::Set { channel, value } => _ = held.insert(channel.as_str(), Held { value: *value, is_settled: false }),
-                OpKind::Settle { channel, .. } => held.get_mut(channel.as_str()).into_iter().for_each(|held| held.is_settled = true),
+                OpKind::Set { channel, value } if *value == site.profile.outputs[channel].off() => {
+                    _ = held.shift_remove(channel.as_str())
+                }
+                OpKind::Set { channel, value } => {
+                    _ = held.insert(channel.as_str(), Held { value: *value, is_settled: false })
+                }
+                OpKind::Settle { channel, .. } => {
+                    held.get_mut(channel.as_str()).into_iter().for_each(|held| held.is_settled = true)
+                }
                 _ => {}
             }
         }
@@ -270,7 +298,9 @@ mod tests {
         let mut writes = Vec::new();
         loop {
             let reading = |name: &str| rig.get(site.profile.output_behind(name)?.0).copied();
-            let Need::Write { channel, value } = run.advance(program, site, &reading, Duration::ZERO).unwrap() else { return writes };
+            let Need::Write { channel, value } = run.advance(program, site, &reading, Duration::ZERO).unwrap() else {
+                return writes;
+            };
             writes.push(format!("{channel}={value}"));
             rig.insert(channel, value);
             run.written();

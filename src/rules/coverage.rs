@@ -26,8 +26,10 @@ fn declared_hazards(site: &Site) -> Result<(), Error> {
     let profile = &site.profile;
     for (name, output) in &profile.outputs {
         if let Some(category) = &site.rig.channels[name].spec.hazard {
-            let is_declared = output.hazard.as_ref().is_some_and(|hazard| profile.hazards[hazard].category == *category);
-            let remedy = format_args!("{name}'s driver says that it brings {category}; give it a `hazard` of that category");
+            let is_declared =
+                output.hazard.as_ref().is_some_and(|hazard| profile.hazards[hazard].category == *category);
+            let remedy =
+                format_args!("{name}'s driver says that it brings {category}; give it a `hazard` of that category");
             profile.place.key("outputs").key(name).require(is_declared, remedy)?;
         }
     }
@@ -39,7 +41,8 @@ fn gap(site: &Site, hazard: &str) -> Option<String> {
     let profile = &site.profile;
     let (entry, risk) = (&profile.hazards[hazard], profile.hazard_risk(hazard));
     let category = &profile.catalogue[&entry.category];
-    let interlocks: Vec<_> = profile.interlocks.values().filter(|rule| rule.protects.iter().any(|name| name == hazard)).collect();
+    let interlocks: Vec<_> =
+        profile.interlocks.values().filter(|rule| rule.protects.iter().any(|name| name == hazard)).collect();
     let instrument = |channel: &str| site.rig.channels[channel].instrument.as_str();
     let controlled = profile.outputs_of(hazard).filter(|(name, _)| entry.cutoff.as_deref() != Some(name));
     let controllers: BTreeSet<_> = controlled.map(|(name, _)| instrument(name)).collect();
@@ -52,7 +55,8 @@ fn gap(site: &Site, hazard: &str) -> Option<String> {
         };
         let by_interlock = interlocks.iter().any(|rule| provides(rule, need.protection) && rule.sensors().any(suits));
         let by_permissive = profile.permissives.values().filter(|rule| rule.allows == hazard).any(|rule| {
-            let fits = need.protection == Protection::Permissive || need.protection == Protection::Purge && !rule.held_for.0.is_zero();
+            let fits = need.protection == Protection::Permissive
+                || need.protection == Protection::Purge && !rule.held_for.0.is_zero();
             fits && rule.needs.iter().any(|test| suits(&test.channel))
         });
         if !by_interlock && !by_permissive {
@@ -61,7 +65,8 @@ fn gap(site: &Site, hazard: &str) -> Option<String> {
     }
 
     if category.cutoff || risk == Risk::R5 {
-        let is_sound = |cutoff: &String| site.rig.channels[cutoff].unit.is_none() && !controllers.contains(instrument(cutoff));
+        let is_sound =
+            |cutoff: &String| site.rig.channels[cutoff].unit.is_none() && !controllers.contains(instrument(cutoff));
         if !entry.cutoff.as_ref().is_some_and(is_sound) {
             return Some("a `cutoff`: a switch on an instrument that has none of its other outputs".into());
         }
@@ -70,15 +75,25 @@ fn gap(site: &Site, hazard: &str) -> Option<String> {
         if interlocks.is_empty() {
             return Some("an interlock; add one whose `protects` names it".into());
         }
-        if let Some((name, _)) = profile.switches_of(hazard).find(|(name, _)| !site.rig.channels[*name].spec.can_be_polled()) {
+        if let Some((name, _)) =
+            profile.switches_of(hazard).find(|(name, _)| !site.rig.channels[*name].spec.can_be_polled())
+        {
             return Some(format!("a way to see that {name} is off; its driver must be able to read it"));
         }
     }
     if risk == Risk::R5 {
-        let limits = || category.needs.iter().filter(|need| matches!(need.protection, Protection::UpperLimit | Protection::LowerLimit));
-        let is_wanted = |kind: &String| limits().all(|need| need.senses.is_none()) || limits().any(|need| need.senses.as_ref() == Some(kind));
+        let limits = || {
+            category
+                .needs
+                .iter()
+                .filter(|need| matches!(need.protection, Protection::UpperLimit | Protection::LowerLimit))
+        };
+        let is_wanted = |kind: &String| {
+            limits().all(|need| need.senses.is_none()) || limits().any(|need| need.senses.as_ref() == Some(kind))
+        };
         let watched = interlocks.iter().filter(|rule| rule.armed_while.is_empty()).flat_map(|rule| rule.sensors());
-        let instruments: BTreeSet<_> = watched.filter(|channel| senses(channel).is_some_and(is_wanted)).map(instrument).collect();
+        let instruments: BTreeSet<_> =
+            watched.filter(|channel| senses(channel).is_some_and(is_wanted)).map(instrument).collect();
         if instruments.len() < 2 {
             return Some("a second sensor of the hazard, on another instrument, with its own interlock".into());
         }
@@ -92,8 +107,12 @@ fn gap(site: &Site, hazard: &str) -> Option<String> {
 fn provides(rule: &Interlock, protection: Protection) -> bool {
     match (&rule.trips_on, protection) {
         // An alarm contact is a limit that was set on the device.
-        (Condition::Limit(test), Protection::UpperLimit) => rule.armed_while.is_empty() && test.relation != Relation::Below,
-        (Condition::Limit(test), Protection::LowerLimit) => rule.armed_while.is_empty() && test.relation != Relation::Above,
+        (Condition::Limit(test), Protection::UpperLimit) => {
+            rule.armed_while.is_empty() && test.relation != Relation::Below
+        }
+        (Condition::Limit(test), Protection::LowerLimit) => {
+            rule.armed_while.is_empty() && test.relation != Relation::Above
+        }
         (Condition::Rate { .. }, Protection::Rate)
         | (Condition::Disagreement { .. }, Protection::Disagreement)
         | (Condition::NoEffect { .. }, Protection::NoEffect)
@@ -104,7 +123,8 @@ fn provides(rule: &Interlock, protection: Protection) -> bool {
 }
 
 fn describe(need: &Need) -> String {
-    let sensor = need.senses.as_ref().map(|kind| format!(", on a sensor with `senses = \"{kind}\"`")).unwrap_or_default();
+    let sensor =
+        need.senses.as_ref().map(|kind| format!(", on a sensor with `senses = \"{kind}\"`")).unwrap_or_default();
     let apart = if need.independent { ", read by an instrument other than its controller" } else { "" };
     format!("{}{sensor}{apart}, because {}", need.protection, need.because)
 }
@@ -116,7 +136,10 @@ fn safe_steps(site: &Site) -> Result<(), Error> {
         for (channel, level) in step.means().flatten() {
             place.check(envelope::admit(site, channel, level.value))?;
             let feeds = site.profile.hazard_fed_by(channel, level.value);
-            place.require(feeds.is_none(), format_args!("a safe step can't feed a hazard; set {channel} to its off value"))?;
+            place.require(
+                feeds.is_none(),
+                format_args!("a safe step can't feed a hazard; set {channel} to its off value"),
+            )?;
         }
     }
     Ok(())
@@ -129,15 +152,22 @@ fn sequences(site: &Site) -> Result<(), Error> {
         let switched: BTreeSet<_> = profile.outputs_in(&sequence.steps).collect();
         for (hazard, entry) in &profile.hazards {
             if let Some((output, _)) = profile.switches_of(hazard).find(|(output, _)| !switched.contains(output)) {
-                return Err(place.error(format_args!("`{name}` leaves the hazard `{hazard}` on; add a step that switches off {output}")));
+                return Err(place.error(format_args!(
+                    "`{name}` leaves the hazard `{hazard}` on; add a step that switches off {output}"
+                )));
             }
-            let must_purge = entry.purge.is_some() && [DEFAULT_SEQUENCE, profile.finish_sequence()].contains(&name.as_str());
+            let must_purge =
+                entry.purge.is_some() && [DEFAULT_SEQUENCE, profile.finish_sequence()].contains(&name.as_str());
             let is_measured = sequence.purge.iter().any(|step| !profile.steps[step].verify.is_empty());
-            place.require(!must_purge || is_measured, format_args!("`{hazard}` must be purged; add a `purge` step that has `verify`"))?;
+            place.require(
+                !must_purge || is_measured,
+                format_args!("`{hazard}` must be purged; add a `purge` step that has `verify`"),
+            )?;
         }
     }
     let ending = profile.sequences[profile.finish_sequence()].steps.iter().chain(&profile.rest.then);
-    let shut_down: BTreeSet<_> = ending.flat_map(|step| profile.steps[step].means().flatten()).map(|(name, _)| name).collect();
+    let shut_down: BTreeSet<_> =
+        ending.flat_map(|step| profile.steps[step].means().flatten()).map(|(name, _)| name).collect();
     match profile.outputs.keys().find(|output| !shut_down.contains(output)) {
         Some(output) => Err(profile.place.key("outputs").key(output).error(format_args!(
             "nothing shuts {output} down after a task; set it in a step of `{}` or of `rest.then`",
@@ -160,14 +190,22 @@ mod tests {
     #[test]
     fn each_gap_is_named_with_its_output() {
         for (from, to, complaint) in [
-            ("\"tube.temperature above 1050 °C\"", "\"furnace.temperature above 1040 °C\"", "other than its controller"),
+            (
+                "\"tube.temperature above 1050 °C\"",
+                "\"furnace.temperature above 1040 °C\"",
+                "other than its controller",
+            ),
             ("cutoff = \"heater.contactor\"", "", "(furnace.setpoint, heater.contactor) lacks"),
             ("cutoff = \"hydrogen_valve.open\"", "cutoff = \"hydrogen.held_closed\"", "lacks a `cutoff`"),
             ("{ hazard = \"hydrogen\", watchdog = \"3 s\" }", "{ hazard = \"hydrogen\" }", "lacks a `watchdog`"),
             ("\"gas_alarm.clear\" = { senses = \"flammable_gas\" }", "", "lacks a second sensor"),
             ("held_for = \"10 min\"", "", "a permissive with `held_for`"),
             ("{ hazard = \"heat\", min", "{ risk = \"R2\", min", "driver says that it brings high_temperature"),
-            ("\"heat_off\", \"hydrogen_off\", \"pump_off\"]", "\"heat_off\", \"pump_off\"]", "switches off hydrogen_valve.open"),
+            (
+                "\"heat_off\", \"hydrogen_off\", \"pump_off\"]",
+                "\"heat_off\", \"pump_off\"]",
+                "switches off hydrogen_valve.open",
+            ),
             ("\"furnace.setpoint\" = \"0 °C\"", "\"furnace.setpoint\" = \"100 °C\"", "can't feed a hazard"),
             ("\"argon.setpoint\" = \"200 sccm\"", "\"argon.setpoint\" = \"600 sccm\"", "its limits are"),
             ("then = [\"argon_off\"]", "", "nothing shuts argon"),
@@ -179,7 +217,11 @@ mod tests {
 
     #[test]
     fn staff_can_add_a_category() {
-        let site = example::edited("safety-profiles/hazards.toml", "[vacuum_and_pressure]", "[vacuum_and_pressure]\ndescription = 'x'\nrisk = 'R5'\n[old]");
+        let site = example::edited(
+            "safety-profiles/hazards.toml",
+            "[vacuum_and_pressure]",
+            "[vacuum_and_pressure]\ndescription = 'x'\nrisk = 'R5'\n[old]",
+        );
         assert!(check(&site.unwrap()).unwrap_err().message.contains("the R5 hazard `vacuum` (pump.running) lacks"));
     }
 }

@@ -5,12 +5,15 @@ use crate::site::Site;
 
 /// The value as the instrument will hold it, if that is within the envelope. It is never clamped.
 pub fn admit(site: &Site, channel: &str, value: f64) -> Result<f64, String> {
-    let output = site.profile.outputs.get(channel).ok_or_else(|| format!("{channel} isn't an output in the safety profile"))?;
+    let output =
+        site.profile.outputs.get(channel).ok_or_else(|| format!("{channel} isn't an output in the safety profile"))?;
     let channel = &site.rig.channels[channel];
     let rounded = channel.spec.round(value);
     match output.min.as_ref().zip(output.max.as_ref()) {
         Some((min, max)) if rounded == output.off() || (min.value..=max.value).contains(&rounded) => Ok(rounded),
-        Some((min, max)) => Err(format!("{} can't be {}: its limits are {min} to {max}", channel.name, channel.show(value))),
+        Some((min, max)) => {
+            Err(format!("{} can't be {}: its limits are {min} to {max}", channel.name, channel.show(value)))
+        }
         None if value == 0.0 || value == 1.0 => Ok(value),
         None => Err(format!("{} can only be on or off", channel.name)),
     }
@@ -21,11 +24,21 @@ pub fn describe(site: &Site) -> SafetyEnvelope {
     let profile = &site.profile;
     let limits = profile.outputs.iter().filter_map(|(name, output)| {
         let unit = site.rig.channels[name].unit.as_ref()?.to_string();
-        Some((name.clone(), Limit { min: output.min.as_ref()?.value, max: output.max.as_ref()?.value, unit, hard_limit: true }))
+        Some((
+            name.clone(),
+            Limit { min: output.min.as_ref()?.value, max: output.max.as_ref()?.value, unit, hard_limit: true },
+        ))
     });
     let prohibited = profile.permissives.values().map(|rule| format!("{} without {}", rule.allows, rule.condition()));
-    let procedures = profile.interlocks.iter().map(|(name, rule)| (name.clone(), profile.sequences[&rule.sequence].steps.join(", ")));
-    SafetyEnvelope { parameters: limits.collect(), prohibited_actions: prohibited.collect(), emergency_procedures: procedures.collect() }
+    let procedures = profile
+        .interlocks
+        .iter()
+        .map(|(name, rule)| (name.clone(), profile.sequences[&rule.sequence].steps.join(", ")));
+    SafetyEnvelope {
+        parameters: limits.collect(),
+        prohibited_actions: prohibited.collect(),
+        emergency_procedures: procedures.collect(),
+    }
 }
 
 #[cfg(test)]

@@ -59,9 +59,11 @@ impl InterlockWatch {
     fn measure(&mut self, rule: &Interlock, senses: &Senses) -> Result<Standing, Doubt> {
         let (site, armed_since) = (senses.site, *self.armed_since.get_or_insert(senses.now));
         let margin = rule.hysteresis.as_ref().map_or(0.0, |gap| gap.value);
-        let process_s = |from: Sample, to: Sample| to.at.saturating_duration_since(from.at).as_secs_f64() * site.speed();
+        let process_s =
+            |from: Sample, to: Sample| to.at.saturating_duration_since(from.at).as_secs_f64() * site.speed();
         let newest = self.past.back().map_or(armed_since, |sample| sample.at);
-        let new_sample = |channel| senses.sample(channel).map(|sample| Some(sample).filter(|sample| sample.at > newest));
+        let new_sample =
+            |channel| senses.sample(channel).map(|sample| Some(sample).filter(|sample| sample.at > newest));
 
         let (exceeded, near) = match &rule.trips_on {
             Condition::Limit(test) => {
@@ -82,7 +84,11 @@ impl InterlockWatch {
                 while spans(&self.past, 1).is_some() {
                     self.past.pop_front();
                 }
-                (spans(&self.past, 0).is_some_and(|(from, to)| to.value - from.value > above.value * process_s(from, to)), false)
+                (
+                    spans(&self.past, 0)
+                        .is_some_and(|(from, to)| to.value - from.value > above.value * process_s(from, to)),
+                    false,
+                )
             }
             // Keeps the last sample that showed a rise, and the newest.
             Condition::NoEffect { channel, rises_by, within } => {
@@ -96,7 +102,8 @@ impl InterlockWatch {
             }
             Condition::Total { channel, above } => {
                 if let Some(sample) = new_sample(channel)? {
-                    self.total += self.past.pop_back().map_or(0.0, |last| last.value.max(0.0) * process_s(last, sample));
+                    self.total +=
+                        self.past.pop_back().map_or(0.0, |last| last.value.max(0.0) * process_s(last, sample));
                     self.past.push_back(sample);
                 }
                 (self.total > above.value, false)
@@ -188,7 +195,9 @@ mod tests {
 
     #[test]
     fn a_rate_counts_only_while_armed_and_over_its_whole_window() {
-        let rising = |per_min: f64, output: f64| move |time: f64| vec![("tube.temperature", time * per_min / 60.0), ("furnace.output", output)];
+        let rising = |per_min: f64, output: f64| {
+            move |time: f64| vec![("tube.temperature", time * per_min / 60.0), ("furnace.output", output)]
+        };
         assert_eq!(Trial::of("heats_unbidden").run(600.0, rising(40.0, 80.0)), None);
         assert_eq!(Trial::of("heats_unbidden").run(600.0, rising(7.0, 0.0)), None);
         assert_eq!(Trial::of("heats_unbidden").run(600.0, rising(9.0, 0.0)), Some(121.2));
@@ -196,8 +205,10 @@ mod tests {
 
     #[test]
     fn full_power_without_a_rise_has_no_effect() {
-        let rising = |per_min: f64| move |time: f64| {
-            vec![("tube.temperature", time * per_min / 60.0), ("furnace.output", 100.0), ("heater.contactor", 1.0)]
+        let rising = |per_min: f64| {
+            move |time: f64| {
+                vec![("tube.temperature", time * per_min / 60.0), ("furnace.output", 100.0), ("heater.contactor", 1.0)]
+            }
         };
         assert_eq!(Trial::of("heater_has_no_effect").run(1000.0, rising(2.0)), None);
         assert_eq!(Trial::of("heater_has_no_effect").run(1000.0, rising(1.0)), Some(180.2));

@@ -52,18 +52,37 @@ pub fn subjects(site: &Site) -> Vec<Subject> {
     let profile = &site.profile;
     let of_rule = |name: &String, hazards, condition: String, sequence: &String, proof: &Proof| {
         let how = proof.how.clone().unwrap_or_else(|| format!("Bring about {condition}."));
-        Subject { name: name.clone(), hazards, condition, sequence: sequence.clone(), how, with: proof.with.clone(), ..Subject::default() }
+        Subject {
+            name: name.clone(),
+            hazards,
+            condition,
+            sequence: sequence.clone(),
+            how,
+            with: proof.with.clone(),
+            ..Subject::default()
+        }
     };
     let interlocks = profile.interlocks.iter().map(|(name, rule)| {
-        of_rule(name, rule.protects.clone(), rule.condition(), &rule.sequence, &rule.proof).covering(site, json!(rule), rule.channels())
+        of_rule(name, rule.protects.clone(), rule.condition(), &rule.sequence, &rule.proof).covering(
+            site,
+            json!(rule),
+            rule.channels(),
+        )
     });
     let permissives = profile.permissives.iter().map(|(name, rule)| {
         let condition = format!("the loss of {} under {}", all_of(&rule.needs), rule.allows);
         let sensors = rule.needs.iter().map(|need| need.channel.as_str());
-        of_rule(name, vec![rule.allows.clone()], condition, &rule.sequence, &rule.proof).covering(site, json!(rule), sensors)
+        of_rule(name, vec![rule.allows.clone()], condition, &rule.sequence, &rule.proof).covering(
+            site,
+            json!(rule),
+            sensors,
+        )
     });
     let watchdogs = profile.outputs.iter().filter_map(|(name, output)| {
-        let (term, allowing) = (output.watchdog?, profile.permissives.values().filter(|rule| Some(&rule.allows) == output.hazard.as_ref()));
+        let (term, allowing) = (
+            output.watchdog?,
+            profile.permissives.values().filter(|rule| Some(&rule.allows) == output.hazard.as_ref()),
+        );
         let subject = Subject {
             name: watchdog_name(name),
             hazards: output.hazard.iter().cloned().collect(),
@@ -86,7 +105,9 @@ pub fn hasten(site: &mut Site, subject: &Subject) {
     let rate = site.profile.interlocks.get(&subject.name).and_then(|rule| rate_of(rule.sensors().next()?));
     match site.profile.interlocks.get_mut(&subject.name).map(|rule| &mut rule.trips_on) {
         Some(Condition::RunTime(limit)) => *limit = Time::seconds(process_s as u64).min(*limit),
-        Some(Condition::Total { above, .. }) => above.value = rate.map_or(above.value / 1000.0, |rate| rate * process_s).min(above.value),
+        Some(Condition::Total { above, .. }) => {
+            above.value = rate.map_or(above.value / 1000.0, |rate| rate * process_s).min(above.value)
+        }
         _ => {}
     }
 }
@@ -131,8 +152,12 @@ pub fn locked_hazards(site: &Site, records: &Records) -> IndexMap<String, String
     let mut locked = IndexMap::new();
     if site.config.simulation.as_ref().is_none_or(|simulation| simulation.requires_proof) {
         for subject in subjects(site).iter().filter(|subject| subject.proof(records).is_none()) {
-            let reason = format!("`{}` has no valid proof test; staff must run `labharness safety prove`", subject.name);
-            subject.hazards.iter().for_each(|hazard| _ = locked.entry(hazard.clone()).or_insert_with(|| reason.clone()));
+            let reason =
+                format!("`{}` has no valid proof test; staff must run `labharness safety prove`", subject.name);
+            subject
+                .hazards
+                .iter()
+                .for_each(|hazard| _ = locked.entry(hazard.clone()).or_insert_with(|| reason.clone()));
         }
     }
     locked
@@ -145,7 +170,10 @@ mod tests {
 
     fn voided_by(file: &str, from: &str, to: &str) -> Vec<String> {
         let record = |subject: Subject| {
-            (subject.name, Record { covers: subject.fingerprint, by: "root".into(), at: Timestamp::UNIX_EPOCH, response_ms: 1 })
+            (
+                subject.name,
+                Record { covers: subject.fingerprint, by: "root".into(), at: Timestamp::UNIX_EPOCH, response_ms: 1 },
+            )
         };
         let records: Records = subjects(&example::site(1.0)).into_iter().map(record).collect();
         let after = subjects(&example::edited(file, from, to).unwrap());
@@ -156,7 +184,10 @@ mod tests {
     fn a_change_voids_the_proofs_that_it_touches_and_no_others() {
         assert_eq!(voided_by(PROFILE, "tube.temperature above 1050", "tube.temperature above 1060"), ["tube_too_hot"]);
         assert_eq!(voided_by("rig.toml", "analog.input_2", "analog.input_6"), ["gas_in_cabinet"]);
-        assert_eq!(voided_by("rig.toml", "relays.relay_1", "relays.relay_6").len(), subjects(&example::site(1.0)).len());
+        assert_eq!(
+            voided_by("rig.toml", "relays.relay_1", "relays.relay_6").len(),
+            subjects(&example::site(1.0)).len()
+        );
         assert!(voided_by(PROFILE, "Press the", "# Push the").is_empty());
     }
 }

@@ -74,7 +74,8 @@ impl Senses<'_> {
         let warm_up = self.site.profile.sensors.get(channel).map_or(Duration::ZERO, |sensor| sensor.warm_up.0);
         let running = self.now.saturating_duration_since(self.readings.since);
         let blind = |state: String, reading, age: Duration| {
-            let (message, limit) = (format!("{channel} {state}"), format!("a sound reading every {}", Time(stale_after)));
+            let (message, limit) =
+                (format!("{channel} {state}"), format!("a sound reading every {}", Time(stale_after)));
             let age_ms = Some(age.as_millis() as u64);
             Err(Doubt::Blind(Evidence { message, channel: Some(channel.into()), reading, age_ms, limit: Some(limit) }))
         };
@@ -83,7 +84,9 @@ impl Senses<'_> {
             None if running <= stale_after => Err(Doubt::Awaited(format!("{channel} hasn't been read yet"))),
             None => blind("has never answered".into(), None, running),
             Some((value, at)) => match (value, self.now.saturating_duration_since(*at)) {
-                (_, age) if age > stale_after => blind(format!("is stale: no reading for {}", Time(age)), value.clone().ok(), age),
+                (_, age) if age > stale_after => {
+                    blind(format!("is stale: no reading for {}", Time(age)), value.clone().ok(), age)
+                }
                 (Err(fault), age) => blind(format!("is faulty: {fault}"), None, age),
                 (Ok(value), age) if !value.is_finite() => blind("isn't a finite number".into(), None, age),
                 (Ok(value), _) => Ok(Sample { value: *value, at: *at }),
@@ -114,7 +117,8 @@ impl Senses<'_> {
     /// A channel's reading, held against a limit.
     pub fn evidence(&self, channel: &str, limit: impl fmt::Display) -> Evidence {
         let sample = self.sample(channel).ok();
-        let shown = sample.map_or_else(|| "nothing".into(), |sample| self.site.rig.channels[channel].show(sample.value));
+        let shown =
+            sample.map_or_else(|| "nothing".into(), |sample| self.site.rig.channels[channel].show(sample.value));
         Evidence {
             message: format!("{channel} reads {shown} ({limit})"),
             channel: Some(channel.into()),

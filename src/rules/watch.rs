@@ -85,7 +85,8 @@ impl Watch {
             (_, Verdict::Near(evidence) | Verdict::Blind(evidence)) => Some(evidence.message.clone()),
             (Memory::Interlock(_), verdict) => verdict.objection().map(Into::into),
             (Memory::Permissive(_), _) => {
-                permissive::unmet_at_rest(&senses.site.profile.permissives[&self.name], senses).map(|unmet| unmet.message)
+                permissive::unmet_at_rest(&senses.site.profile.permissives[&self.name], senses)
+                    .map(|unmet| unmet.message)
             }
         }
     }

@@ -55,13 +55,30 @@ pub struct Mail {
 
 #[derive(Debug)]
 pub enum Action {
-    Plan { session: Uuid, task: Box<Task> },
-    Write { session: Uuid, channel: String, value: f64, era: u64 },
-    Read { session: Uuid, channel: String },
+    Plan {
+        session: Uuid,
+        task: Box<Task>,
+    },
+    Write {
+        session: Uuid,
+        channel: String,
+        value: f64,
+        era: u64,
+    },
+    Read {
+        session: Uuid,
+        channel: String,
+    },
     /// Cuts the start-up cool-down short, for a task that resumes.
     TakeOver,
     /// Appends the present readings to the session's samples.
-    Sample { session: Uuid, process_s: f64, is_secret: bool },
+    Sample {
+        session: Uuid,
+        process_s: f64,
+        is_secret: bool,
+    },
     /// Lists the session's files, for `Input::Collected`.
-    Collect { session: Uuid },
+    Collect {
+        session: Uuid,
+    },
 }

@@ -4,10 +4,12 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
+use super::Turn;
 use super::effects::Action;
 use super::record::{Archive, Outcome, Phase, Session, archive_key};
-use super::Turn;
-use crate::hcp::{self, Artifact, Body, Completed, DataClass, ErrorCode, Event, Failed, FailureDetails, State, Summary};
+use crate::hcp::{
+    self, Artifact, Body, Completed, DataClass, ErrorCode, Event, Failed, FailureDetails, State, Summary,
+};
 
 impl Session {
     pub fn fail(&mut self, code: ErrorCode, message: String, turn: &mut Turn) {
@@ -21,7 +23,10 @@ impl Session {
                 ("steps".into(), json!(self.brief.calls)),
                 ("risk_level".into(), json!(assessment.risk)),
                 ("requires_approval".into(), json!(assessment.needs_approval)),
-                ("estimated_duration".into(), json!(hcp::duration::format(Duration::from_secs_f64(assessment.program.takes_s().round())))),
+                (
+                    "estimated_duration".into(),
+                    json!(hcp::duration::format(Duration::from_secs_f64(assessment.program.takes_s().round()))),
+                ),
             ]);
         }
         self.end(Outcome::Completed, turn);
@@ -30,7 +35,10 @@ impl Session {
     pub fn end(&mut self, outcome: Outcome, turn: &mut Turn) {
         self.record_pause(turn);
         let outcome = match outcome {
-            Outcome::Completed => self.check_outputs(turn).err().map_or(outcome, |message| Outcome::Failed { code: ErrorCode::ExecutionError, message }),
+            Outcome::Completed => self
+                .check_outputs(turn)
+                .err()
+                .map_or(outcome, |message| Outcome::Failed { code: ErrorCode::ExecutionError, message }),
             other => other,
         };
         match &outcome {
@@ -77,7 +85,9 @@ impl Session {
         }
         // A shutdown that went wrong doesn't spoil the result, but the caller should know of it.
         let trip = turn.world.last_trip.as_ref().filter(|_| matches!(outcome, Outcome::Completed));
-        if let Some(problem) = failure.or(trip.filter(|_| self.has_tripped(turn)).map(|trip| format!("the rig tripped on {trip}"))) {
+        if let Some(problem) =
+            failure.or(trip.filter(|_| self.has_tripped(turn)).map(|trip| format!("the rig tripped on {trip}")))
+        {
             self.progress.risk_events.push(problem.clone());
             self.warn("shutdown_problem", problem, turn);
         }
@@ -99,7 +109,11 @@ impl Session {
     /// Closes a T4 session with its data if an operator has released that, and else without.
     pub fn release(&mut self, by: Option<&str>, turn: &mut Turn) {
         let Phase::Withheld(outcome, artifacts) = self.progress.phase.clone() else { return };
-        self.change_state(State::Running, if by.is_some() { "its data was released" } else { "its data wasn't released" }, turn);
+        self.change_state(
+            State::Running,
+            if by.is_some() { "its data was released" } else { "its data wasn't released" },
+            turn,
+        );
         self.close(outcome, artifacts, by.is_some(), turn);
     }
 
@@ -116,7 +130,12 @@ impl Session {
         result.iter().for_each(|body| _ = self.send(body, turn));
         let listed = if final_state == State::Aborted && is_released { artifacts } else { Vec::new() };
         self.emit(Event::SessionClosed { final_state, reason, artifacts: listed }, turn);
-        self.audit("closed", "daemon", json!({"final_state": final_state, "data_sent_to": is_released.then_some(&self.brief.caller)}), turn);
+        self.audit(
+            "closed",
+            "daemon",
+            json!({"final_state": final_state, "data_sent_to": is_released.then_some(&self.brief.caller)}),
+            turn,
+        );
         self.archive(archived, turn);
         self.enter(self.prompt(|capability| &capability.confirm_unloading, turn).map_or(Phase::Gone, Phase::Unloading));
     }
@@ -159,7 +178,8 @@ impl Session {
 
     fn summary(&self, turn: &Turn) -> Summary {
         let progress = &self.progress;
-        let program = self.brief.assessment.as_ref().map(|assessment| &assessment.program).filter(|_| !self.is_dry_run());
+        let program =
+            self.brief.assessment.as_ref().map(|assessment| &assessment.program).filter(|_| !self.is_dry_run());
         Summary {
             duration: progress.elapsed.mul_f64(turn.site.speed()),
             steps_executed: program.map_or(0, |program| progress.run.steps_done(program)),
@@ -174,7 +194,15 @@ impl Session {
     fn archive(&self, result: Value, turn: &mut Turn) {
         let brief = self.brief.clone();
         let (closed_at, final_state) = (turn.world.now, self.progress.state);
-        let archive = Archive { caller: brief.caller, task: brief.task, calls: brief.calls, approved_by: brief.approved_by, closed_at, final_state, result };
+        let archive = Archive {
+            caller: brief.caller,
+            task: brief.task,
+            calls: brief.calls,
+            approved_by: brief.approved_by,
+            closed_at,
+            final_state,
+            result,
+        };
         self.put(archive_key(brief.id), Some(json!(archive)), turn);
     }
 }

@@ -22,12 +22,20 @@ pub fn submit(
     turn: &mut Turn,
 ) {
     let (site, caller) = (turn.site, &submission.caller);
-    let reply = |rejection, turn: &mut Turn| stream::message(caller, None, &Body::Rejected(rejection), &[("in_reply_to", &submission.message_id)], turn);
+    let reply = |rejection, turn: &mut Turn| {
+        stream::message(caller, None, &Body::Rejected(rejection), &[("in_reply_to", &submission.message_id)], turn)
+    };
     let believed = match gate::identify(site, caller, origin) {
         Ok(believed) => believed,
         Err(rejection) => {
             let details = json!({"claimed": caller, "message_id": submission.message_id});
-            turn.effects.audit.push(Audit { event: "unauthorized", by: origin.to_string(), session: None, details, is_secret: false });
+            turn.effects.audit.push(Audit {
+                event: "unauthorized",
+                by: origin.to_string(),
+                session: None,
+                details,
+                is_secret: false,
+            });
             let message = reply(rejection, turn);
             return turn.effects.strangers_mail.push(message);
         }
@@ -40,15 +48,20 @@ pub fn submit(
             let reused = Rejection::new(ReasonCode::InvalidInput, "this message_id was already used for another task");
             Some(reply(reused.suggesting("give each task a new message_id"), turn))
         };
-        let is_secret = read.is_ok_and(|(task, _)| task.constraints.data_classification.is_secret()) && site.config.secrecy_gap(caller).is_none();
+        let is_secret = read.is_ok_and(|(task, _)| task.constraints.data_classification.is_secret())
+            && site.config.secrecy_gap(caller).is_none();
         return turn.effects.mail.extend(answer.map(|message| Mail { message, is_secret }));
     }
 
     let pending = live.values().filter(|session| session.progress.state == State::Pending).count();
     let screened = read.as_ref().map_err(Clone::clone).and_then(|(task, sent)| {
-        let calls = gate::screen(site, caller, task, turn.world.now.duration_since(*sent).try_into().unwrap_or_default())?;
+        let calls =
+            gate::screen(site, caller, task, turn.world.now.duration_since(*sent).try_into().unwrap_or_default())?;
         if pending >= site.config.limits.queue_depth {
-            let full = Rejection::new(ReasonCode::ResourceUnavailable, format!("{pending} tasks are waiting, which is the limit"));
+            let full = Rejection::new(
+                ReasonCode::ResourceUnavailable,
+                format!("{pending} tasks are waiting, which is the limit"),
+            );
             return Err(full.suggesting("submit it again later, with a new message_id"));
         }
         Ok(calls)
@@ -141,7 +154,11 @@ impl Session {
     }
 
     pub fn asked_to_abort(&mut self, abort: &Abort, origin: &Origin, turn: &mut Turn) {
-        let has_token = abort.token.as_ref().zip(self.brief.granted.as_ref()).is_some_and(|(token, (grant, _))| turn.key.signed(grant, token));
+        let has_token = abort
+            .token
+            .as_ref()
+            .zip(self.brief.granted.as_ref())
+            .is_some_and(|(token, (grant, _))| turn.key.signed(grant, token));
         if has_token || gate::identify(turn.site, &self.brief.caller, origin).is_ok() {
             self.abort(&origin.to_string(), abort.reason.as_deref().unwrap_or("aborted by the caller"), turn);
         } else {
@@ -156,7 +173,10 @@ impl Session {
     pub fn abort(&mut self, by: &str, reason: &str, turn: &mut Turn) {
         match self.progress.state {
             _ if !self.can_be_aborted() => return,
-            State::Pending => self.enter(Phase::Refused(Rejection::new(ReasonCode::Withdrawn, format!("withdrawn before it started: {reason}")))),
+            State::Pending => self.enter(Phase::Refused(Rejection::new(
+                ReasonCode::Withdrawn,
+                format!("withdrawn before it started: {reason}"),
+            ))),
             _ => self.end(Outcome::Aborted { reason: reason.into() }, turn),
         }
         self.audit("aborted", by, json!({"reason": reason}), turn);

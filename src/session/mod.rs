@@ -34,8 +34,8 @@ use uuid::Uuid;
 
 pub use self::effects::{Action, Effects, Mail};
 pub use self::operator::Verb;
-use self::record::{Phase, Session};
 pub use self::record::{Archive, BRIEFS, Brief, Progress, Receipt, archive_key, progress_key, receipt_key};
+use self::record::{Phase, Session};
 pub use self::view::View;
 use crate::gate::{Origin, Refusal, TokenKey};
 use crate::hcp::{Abort, Artifact, Rejection, Submission};
@@ -45,13 +45,38 @@ use crate::site::driver::Value;
 
 pub enum Input {
     /// `earlier` is what the store holds for this caller and message id.
-    Submit { submission: Submission, origin: Origin, wants_notices: bool, earlier: Option<Receipt> },
-    Abort { abort: Abort, origin: Origin },
-    Planned { session: Uuid, plan: Result<Vec<Call>, Rejection> },
-    Written { session: Uuid, channel: String, value: f64, outcome: Result<(), Refusal> },
-    Measured { session: Uuid, outcome: Result<Value, Refusal> },
-    ShutDown { session: Uuid, failure: Option<String> },
-    Collected { session: Uuid, artifacts: Vec<Artifact> },
+    Submit {
+        submission: Submission,
+        origin: Origin,
+        wants_notices: bool,
+        earlier: Option<Receipt>,
+    },
+    Abort {
+        abort: Abort,
+        origin: Origin,
+    },
+    Planned {
+        session: Uuid,
+        plan: Result<Vec<Call>, Rejection>,
+    },
+    Written {
+        session: Uuid,
+        channel: String,
+        value: f64,
+        outcome: Result<(), Refusal>,
+    },
+    Measured {
+        session: Uuid,
+        outcome: Result<Value, Refusal>,
+    },
+    ShutDown {
+        session: Uuid,
+        failure: Option<String>,
+    },
+    Collected {
+        session: Uuid,
+        artifacts: Vec<Artifact>,
+    },
     /// This much real time has passed.
     Tick(Duration),
 }
@@ -106,7 +131,12 @@ impl Sessions {
     }
 
     /// Takes up the sessions that were stored when the daemon last ran.
-    pub fn recover(&mut self, mut stored: Vec<(Brief, Progress)>, clock_is_synchronised: bool, world: &World) -> Effects {
+    pub fn recover(
+        &mut self,
+        mut stored: Vec<(Brief, Progress)>,
+        clock_is_synchronised: bool,
+        world: &World,
+    ) -> Effects {
         stored.sort_by_key(|(brief, _)| brief.order);
         let ((), effects) = self.take_turn(world, |live, turn| {
             for (brief, progress) in stored {
@@ -124,10 +154,16 @@ impl Sessions {
         let ((), effects) = self.take_turn(world, |live, turn| {
             let mut with = |id: Uuid, act: Box<dyn FnOnce(&mut Session) + '_>| live.get_mut(&id).map_or((), act);
             match input {
-                Input::Submit { submission, origin, wants_notices, earlier } => intake::submit(live, &submission, &origin, wants_notices, earlier, turn),
-                Input::Abort { abort, origin } => with(abort.session_id, Box::new(|it| it.asked_to_abort(&abort, &origin, turn))),
+                Input::Submit { submission, origin, wants_notices, earlier } => {
+                    intake::submit(live, &submission, &origin, wants_notices, earlier, turn)
+                }
+                Input::Abort { abort, origin } => {
+                    with(abort.session_id, Box::new(|it| it.asked_to_abort(&abort, &origin, turn)))
+                }
                 Input::Planned { session, plan } => with(session, Box::new(|it| it.planned(plan, turn))),
-                Input::Written { session, channel, value, outcome } => with(session, Box::new(|it| it.written(&channel, value, outcome, turn))),
+                Input::Written { session, channel, value, outcome } => {
+                    with(session, Box::new(|it| it.written(&channel, value, outcome, turn)))
+                }
                 Input::Measured { session, outcome } => with(session, Box::new(|it| it.measured(outcome, turn))),
                 Input::ShutDown { session, failure } => with(session, Box::new(|it| it.shut_down(failure, turn))),
                 Input::Collected { session, artifacts } => with(session, Box::new(|it| it.collected(artifacts, turn))),
@@ -151,15 +187,22 @@ impl Sessions {
     }
 
     /// After any change the queue is served, and whatever changed is stored.
-    fn take_turn<T>(&mut self, world: &World, act: impl FnOnce(&mut IndexMap<Uuid, Session>, &mut Turn) -> T) -> (T, Effects) {
-        let mut turn = Turn { site: &self.site, key: &self.key, random: &mut self.random, world, effects: Effects::default() };
+    fn take_turn<T>(
+        &mut self,
+        world: &World,
+        act: impl FnOnce(&mut IndexMap<Uuid, Session>, &mut Turn) -> T,
+    ) -> (T, Effects) {
+        let mut turn =
+            Turn { site: &self.site, key: &self.key, random: &mut self.random, world, effects: Effects::default() };
         let result = act(&mut self.live, &mut turn);
         queue::serve(&mut self.live, &mut turn);
         if self.planning.is_none()
             && let Some(session) = self.live.values().find(|session| matches!(session.progress.phase, Phase::Planning))
         {
             self.planning = Some(session.brief.id);
-            turn.effects.actions.push(Action::Plan { session: session.brief.id, task: session.brief.task.clone().into() });
+            turn.effects
+                .actions
+                .push(Action::Plan { session: session.brief.id, task: session.brief.task.clone().into() });
         }
         self.live.retain(|_, session| {
             session.store(&mut turn);

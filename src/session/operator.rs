@@ -23,10 +23,14 @@ pub enum Verb {
 
 pub fn find<'a>(live: &'a mut IndexMap<Uuid, Session>, id: &str) -> Result<&'a mut Session, String> {
     let start = id.trim().to_ascii_lowercase();
-    let mut found = live.values_mut().filter(|session| start.len() >= MIN_ID_LENGTH && session.brief.id.to_string().starts_with(&start));
+    let mut found = live
+        .values_mut()
+        .filter(|session| start.len() >= MIN_ID_LENGTH && session.brief.id.to_string().starts_with(&start));
     match (found.next(), found.next()) {
         (Some(session), None) => Ok(session),
-        (None, _) => Err(format!("there is no live session `{id:.40}`; give at least {MIN_ID_LENGTH} characters of an id from `labharness status`")),
+        (None, _) => Err(format!(
+            "there is no live session `{id:.40}`; give at least {MIN_ID_LENGTH} characters of an id from `labharness status`"
+        )),
         _ => Err(format!("several sessions begin with `{id}`; give more of the id")),
     }
 }
@@ -36,10 +40,16 @@ impl Session {
         let (event, details) = match (verb, &self.progress.phase) {
             (Verb::Approve, Phase::AwaitingApproval) => {
                 (self.brief.approved_by, self.brief_changed) = (Some(by.into()), true);
-                ("approved", json!({"steps": self.brief.calls, "risk": self.brief.assessment.as_ref().map(|terms| terms.risk)}))
+                (
+                    "approved",
+                    json!({"steps": self.brief.calls, "risk": self.brief.assessment.as_ref().map(|terms| terms.risk)}),
+                )
             }
             (Verb::Deny, Phase::Planning | Phase::Queued | Phase::AwaitingApproval) => {
-                self.enter(Phase::Refused(Rejection::new(ReasonCode::ApprovalDenied, "an operator denied it").suggesting("ask the lab's staff why")));
+                self.enter(Phase::Refused(
+                    Rejection::new(ReasonCode::ApprovalDenied, "an operator denied it")
+                        .suggesting("ask the lab's staff why"),
+                ));
                 ("denied", json!({}))
             }
             (Verb::Approve | Verb::Deny, Phase::Withheld(..)) => {
@@ -50,7 +60,9 @@ impl Session {
                 self.pause(Pause::Operator { by: by.into() }, turn);
                 ("paused", json!({}))
             }
-            (Verb::Resume, Phase::Paused(_)) if self.has_tripped(turn) => return Err("the rig has tripped, so the task can't go on".into()),
+            (Verb::Resume, Phase::Paused(_)) if self.has_tripped(turn) => {
+                return Err("the rig has tripped, so the task can't go on".into());
+            }
             (Verb::Resume, Phase::Paused(pause)) => {
                 let details = json!({"from": pause});
                 self.resume(turn);
@@ -64,7 +76,13 @@ impl Session {
                 self.abort(by, "aborted by an operator", turn);
                 return Ok(format!("{} is being aborted", self.brief.id));
             }
-            _ => return Err(format!("that can't be done while the session is {}: {}", self.progress.state, self.waiting(turn.world).1)),
+            _ => {
+                return Err(format!(
+                    "that can't be done while the session is {}: {}",
+                    self.progress.state,
+                    self.waiting(turn.world).1
+                ));
+            }
         };
         self.audit(event, by, details, turn);
         Ok(format!("{} was {event} by {by}", self.brief.id))

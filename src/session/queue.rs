@@ -24,7 +24,8 @@ fn serve_once(live: &mut IndexMap<Uuid, Session>, turn: &mut Turn) -> bool {
     let site = turn.site;
     let mut plain_callers = BTreeSet::new();
     let pending = live.values().filter(|session| session.progress.state == State::Pending);
-    let mut in_turn: Vec<_> = pending.filter(|session| session.brief.wants_notices || plain_callers.insert(&session.brief.caller)).collect();
+    let mut in_turn: Vec<_> =
+        pending.filter(|session| session.brief.wants_notices || plain_callers.insert(&session.brief.caller)).collect();
     in_turn.sort_by_key(|session| Reverse(session.brief.task.constraints.priority));
     let in_turn: Vec<_> = in_turn.into_iter().map(|session| session.brief.id).collect();
 
@@ -49,7 +50,8 @@ fn instruments<'s, 'o>(site: &'s Site, outputs: impl Iterator<Item = &'o String>
 
 fn has_room(live: &IndexMap<Uuid, Session>, session: &Session, site: &Site) -> bool {
     let name = &session.brief.task.capability;
-    let counts = |other: &&Session| other.holds_the_rig() && other.brief.task.capability == *name && !other.is_dry_run();
+    let counts =
+        |other: &&Session| other.holds_the_rig() && other.brief.task.capability == *name && !other.is_dry_run();
     let limit = site.capabilities.get(name).and_then(|capability| capability.concurrent_limit);
     session.is_dry_run() || limit.is_none_or(|limit| live.values().filter(counts).count() < limit.get())
 }
@@ -74,7 +76,10 @@ impl Session {
         let outcome = match &self.progress.phase {
             Phase::Refused(rejection) => Err(rejection.clone()),
             Phase::Queued | Phase::AwaitingApproval if turn.world.is_latched && self.outputs().next().is_some() => {
-                Err(unavailable(format!("the rig is locked out by {}", turn.world.last_trip.as_deref().unwrap_or("a trip"))))
+                Err(unavailable(format!(
+                    "the rig is locked out by {}",
+                    turn.world.last_trip.as_deref().unwrap_or("a trip")
+                )))
             }
             Phase::Queued if is_free => self.go_ahead(turn),
             Phase::AwaitingApproval if is_approved && !self.is_cooling(turn.world) => self.go_ahead(turn),
@@ -94,7 +99,9 @@ impl Session {
             self.accept(turn);
             return Ok(());
         };
-        if let Some((hazard, reason)) = turn.world.unavailable.iter().find(|(hazard, _)| assessment.hazards.contains(*hazard)) {
+        if let Some((hazard, reason)) =
+            turn.world.unavailable.iter().find(|(hazard, _)| assessment.hazards.contains(*hazard))
+        {
             return Err(unavailable(format!("{hazard} can't be used: {reason}")));
         }
         if assessment.needs_approval && self.brief.approved_by.is_none() {
@@ -110,13 +117,24 @@ impl Session {
         let (site, Some(assessment)) = (turn.site, &self.brief.assessment) else { return };
         let risk = if self.is_dry_run() { Risk::R1 } else { assessment.risk };
         let (max_duration, takes_s) = (assessment.max_duration, assessment.program.takes_s());
-        let grant = Grant { session: self.brief.id, risk, data_class: self.data_class(), max_duration, outputs: self.outputs().cloned().collect() };
+        let grant = Grant {
+            session: self.brief.id,
+            risk,
+            data_class: self.data_class(),
+            max_duration,
+            outputs: self.outputs().cloned().collect(),
+        };
         let token = turn.key.sign(&grant);
         (self.brief.granted, self.brief_changed) = (Some((grant, token.clone())), true);
         (self.progress.state, self.working.era) = (State::Running, turn.world.era);
 
         let constraints = Granted { max_duration, abort_timeout: site.config.limits.abort_timeout.0 };
-        let accepted = Accepted { risk_level: risk, data_classification: self.data_class(), safety_envelope: gate::envelope(site), constraints };
+        let accepted = Accepted {
+            risk_level: risk,
+            data_classification: self.data_class(),
+            safety_envelope: gate::envelope(site),
+            constraints,
+        };
         let answer = self.send(&Body::Accepted(accepted), turn);
         self.file_receipt(Some(answer), turn);
         self.emit(Event::SessionCreated { state: State::Running, risk_level: risk, session_token: token }, turn);
@@ -127,7 +145,11 @@ impl Session {
             return self.preview(turn);
         }
         if takes_s > max_duration.as_secs_f64() {
-            self.warn("may_time_out", format!("the plan is likely to take longer than its max_duration of {}", Time(max_duration)), turn);
+            self.warn(
+                "may_time_out",
+                format!("the plan is likely to take longer than its max_duration of {}", Time(max_duration)),
+                turn,
+            );
         }
         match self.prompt(|capability| &capability.confirm_loading, turn) {
             Some(prompt) => self.pause(Pause::Loading(prompt), turn),
@@ -137,5 +159,6 @@ impl Session {
 }
 
 fn unavailable(cause: String) -> Rejection {
-    Rejection::new(ReasonCode::ResourceUnavailable, cause).suggesting("ask the lab's staff to put it right, then submit it again with a new message_id")
+    Rejection::new(ReasonCode::ResourceUnavailable, cause)
+        .suggesting("ask the lab's staff to put it right, then submit it again with a new message_id")
 }

@@ -93,8 +93,12 @@ pub enum Pause {
     Loading(String),
     /// A step that asks a person to do something.
     Prompt(String),
-    Operator { by: String },
-    Outage { cause: String },
+    Operator {
+        by: String,
+    },
+    Outage {
+        cause: String,
+    },
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -171,7 +175,13 @@ impl Session {
     }
 
     pub fn audit(&self, event: &'static str, by: impl ToString, details: Value, turn: &mut Turn) {
-        turn.effects.audit.push(Audit { event, by: by.to_string(), session: Some(self.brief.id), details, is_secret: self.is_secret() });
+        turn.effects.audit.push(Audit {
+            event,
+            by: by.to_string(),
+            session: Some(self.brief.id),
+            details,
+            is_secret: self.is_secret(),
+        });
     }
 
     pub fn put(&self, key: String, value: Option<Value>, turn: &mut Turn) {

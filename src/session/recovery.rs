@@ -25,7 +25,8 @@ impl Session {
     pub fn recover(&mut self, clock_is_synchronised: bool, turn: &mut Turn) {
         // A box without a battery-backed clock may boot with any time, including a plausible one.
         let is_trusted = clock_is_synchronised || self.progress.boot == turn.world.boot;
-        let outage = Duration::try_from(turn.world.now.duration_since(self.progress.stored_at)).ok().filter(|_| is_trusted);
+        let outage =
+            Duration::try_from(turn.world.now.duration_since(self.progress.stored_at)).ok().filter(|_| is_trusted);
         self.progress.waited += outage.unwrap_or_default();
         (self.working.era, self.progress_changed) = (turn.world.era, true);
         match self.progress.phase {
@@ -51,22 +52,37 @@ impl Session {
         let (site, brief) = (turn.site, &self.brief);
         let now = gate::assess(site, &brief.caller, brief.believed, &brief.task, &brief.calls, turn.world.now);
         let before = brief.assessment.as_ref();
-        let unchanged = now.ok().filter(|now| before.is_some_and(|before| (&before.program, &before.outputs) == (&now.program, &now.outputs)));
+        let unchanged = now.ok().filter(|now| {
+            before.is_some_and(|before| (&before.program, &before.outputs) == (&now.program, &now.outputs))
+        });
         let terms = match unchanged {
             _ if self.has_tripped(turn) => return self.fail_on_trip(turn),
             _ if self.progress.elapsed > site.real(self.max_duration()) => return self.time_out(turn),
             _ if brief.task.constraints.fail_on_interruption => {
-                return self.fail(ErrorCode::ExecutionError, "the task was interrupted, and asked to fail if it was".into(), turn);
+                return self.fail(
+                    ErrorCode::ExecutionError,
+                    "the task was interrupted, and asked to fail if it was".into(),
+                    turn,
+                );
             }
-            None => return self.fail(ErrorCode::ExecutionError, "after the interruption, the site no longer allows the same plan".into(), turn),
+            None => {
+                return self.fail(
+                    ErrorCode::ExecutionError,
+                    "after the interruption, the site no longer allows the same plan".into(),
+                    turn,
+                );
+            }
             Some(terms) => terms,
         };
         let tolerated = site.capabilities[&brief.task.capability].tolerated_outage;
         let cause = match outage {
             _ if terms.outputs.is_empty() => None,
-            _ if before.map_or(terms.risk, |before| before.risk.max(terms.risk)) == Risk::R5 => Some("an R5 task never resumes by itself".into()),
+            _ if before.map_or(terms.risk, |before| before.risk.max(terms.risk)) == Risk::R5 => {
+                Some("an R5 task never resumes by itself".into())
+            }
             None => Some("the clock can't be trusted to tell how long the outage was".into()),
-            Some(outage) => (outage > tolerated.0).then(|| format!("the outage of {length} was longer than the {tolerated} tolerated")),
+            Some(outage) => (outage > tolerated.0)
+                .then(|| format!("the outage of {length} was longer than the {tolerated} tolerated")),
         };
         self.progress.run.interrupt(&terms.program, site);
         self.working.must_take_over = true;

@@ -15,7 +15,10 @@ const MAX_LISTED: usize = 50;
 pub fn message(caller: &PeerId, session: Option<Uuid>, body: &Body, ties: &[(&str, &str)], turn: &mut Turn) -> Message {
     let mut payload = json!(body);
     ties.iter().for_each(|(name, value)| payload[*name] = json!(value));
-    Message { caller: caller.clone(), envelope: Envelope::new(turn.new_id(), turn.world.now, session, body.kind(), payload) }
+    Message {
+        caller: caller.clone(),
+        envelope: Envelope::new(turn.new_id(), turn.world.now, session, body.kind(), payload),
+    }
 }
 
 impl Session {
@@ -24,7 +27,8 @@ impl Session {
         let reply = is_reply.then_some(("in_reply_to", self.brief.message_id.as_str()));
         let token = self.brief.granted.as_ref().map(|(_, token)| ("session_token", token.as_str()));
         let session = Some(self.brief.id).filter(|_| !matches!(body, Body::Rejected(_)));
-        let message = message(&self.brief.caller, session, body, &reply.into_iter().chain(token).collect::<Vec<_>>(), turn);
+        let message =
+            message(&self.brief.caller, session, body, &reply.into_iter().chain(token).collect::<Vec<_>>(), turn);
         turn.effects.mail.push(Mail { message: message.clone(), is_secret: self.is_secret() });
         self.progress_changed = true;
         message
@@ -34,8 +38,12 @@ impl Session {
         if self.data_class() == DataClass::T4 {
             match &mut event {
                 Event::IntermediateResult { .. } => return,
-                Event::Log { message, details, .. } | Event::Warning { message, details, .. } => (*message, *details) = (WITHHELD.into(), json!({})),
-                Event::Progress { message, .. } | Event::Error { message, .. } | Event::CheckpointCreated { description: message, .. } => {
+                Event::Log { message, details, .. } | Event::Warning { message, details, .. } => {
+                    (*message, *details) = (WITHHELD.into(), json!({}))
+                }
+                Event::Progress { message, .. }
+                | Event::Error { message, .. }
+                | Event::CheckpointCreated { description: message, .. } => {
                     *message = WITHHELD.into();
                 }
                 Event::SessionCreated { .. } | Event::StateChanged { .. } | Event::SessionClosed { .. } => {}

@@ -60,12 +60,18 @@ impl Session {
         let (waiting_for, words) = match &self.progress.phase {
             Phase::Planning => (None, "planning"),
             Phase::Queued => (None, "waiting for the rig, or behind the caller's earlier tasks"),
-            Phase::AwaitingApproval if self.brief.approved_by.is_some() => (None, "approved, and waiting for the rig to come to rest"),
+            Phase::AwaitingApproval if self.brief.approved_by.is_some() => {
+                (None, "approved, and waiting for the rig to come to rest")
+            }
             Phase::AwaitingApproval => (approval, "waiting for an operator's approval"),
             Phase::Refused(_) => (None, "to be rejected once the caller's earlier tasks are answered"),
             Phase::Working => (None, "running"),
-            Phase::Paused(Pause::Operator { .. }) => (operator, "paused by an operator, with its outputs left as they were"),
-            Phase::Paused(Pause::Loading(words) | Pause::Prompt(words) | Pause::Outage { cause: words }) => (operator, words.as_str()),
+            Phase::Paused(Pause::Operator { .. }) => {
+                (operator, "paused by an operator, with its outputs left as they were")
+            }
+            Phase::Paused(Pause::Loading(words) | Pause::Prompt(words) | Pause::Outage { cause: words }) => {
+                (operator, words.as_str())
+            }
             Phase::Closing(_) | Phase::Gone => (None, "shutting its outputs down"),
             Phase::Withheld(..) => (approval, "waiting for an operator to release its T4 data to the caller"),
             Phase::Unloading(_) if self.is_cooling(world) => (None, "cooling before it can be unloaded"),

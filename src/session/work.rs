@@ -33,16 +33,26 @@ impl Session {
             self.progress.elapsed += elapsed;
         }
         let waited = self.progress.waited;
-        let refusal = |code, cause: String| Phase::Refused(Rejection::new(code, cause).suggesting("submit it again, with a new message_id"));
+        let refusal = |code, cause: String| {
+            Phase::Refused(Rejection::new(code, cause).suggesting("submit it again, with a new message_id"))
+        };
         match &self.progress.phase {
             Phase::Planning | Phase::Queued if waited > limits.queue_timeout.0 => {
-                self.enter(refusal(ReasonCode::ResourceUnavailable, format!("the rig wasn't free within {}", limits.queue_timeout)));
+                self.enter(refusal(
+                    ReasonCode::ResourceUnavailable,
+                    format!("the rig wasn't free within {}", limits.queue_timeout),
+                ));
             }
             Phase::AwaitingApproval if waited > limits.approval_timeout.0 => {
-                self.enter(refusal(ReasonCode::ApprovalTimeout, format!("nobody approved it within {}", limits.approval_timeout)));
+                self.enter(refusal(
+                    ReasonCode::ApprovalTimeout,
+                    format!("nobody approved it within {}", limits.approval_timeout),
+                ));
             }
             Phase::Working | Phase::Paused(_) if self.has_tripped(turn) => self.fail_on_trip(turn),
-            Phase::Working | Phase::Paused(_) if self.progress.elapsed > site.real(self.max_duration()) => self.time_out(turn),
+            Phase::Working | Phase::Paused(_) if self.progress.elapsed > site.real(self.max_duration()) => {
+                self.time_out(turn)
+            }
             Phase::Paused(_) if waited > limits.pause_timeout.0 => {
                 self.fail(ErrorCode::Timeout, format!("nobody resumed the task within {}", limits.pause_timeout), turn);
             }
@@ -52,7 +62,10 @@ impl Session {
                 self.work(elapsed.min(MAX_COUNTED_TICK), turn);
             }
             Phase::Closing(_) if waited > limits.abort_timeout.0 => {
-                self.shut_down(Some(format!("the outputs weren't verified safe within {}", limits.abort_timeout)), turn);
+                self.shut_down(
+                    Some(format!("the outputs weren't verified safe within {}", limits.abort_timeout)),
+                    turn,
+                );
             }
             Phase::Withheld(..) if waited > limits.approval_timeout.0 => self.release(None, turn),
             _ => {}
@@ -65,7 +78,11 @@ impl Session {
     }
 
     pub fn time_out(&mut self, turn: &mut Turn) {
-        self.fail(ErrorCode::Timeout, format!("the task ran past its max_duration of {}", Time(self.max_duration())), turn);
+        self.fail(
+            ErrorCode::Timeout,
+            format!("the task ran past its max_duration of {}", Time(self.max_duration())),
+            turn,
+        );
     }
 
     /// Even a trip that has since been reset ends a task that writes.
@@ -80,7 +97,9 @@ impl Session {
 
     /// Takes the task as far as it can go now.
     pub fn work(&mut self, elapsed: Duration, turn: &mut Turn) {
-        let (Phase::Working, Some(assessment), Some((grant, token))) = (&self.progress.phase, &self.brief.assessment, &self.brief.granted) else {
+        let (Phase::Working, Some(assessment), Some((grant, token))) =
+            (&self.progress.phase, &self.brief.assessment, &self.brief.granted)
+        else {
             return;
         };
         if self.working.is_awaiting {
@@ -90,14 +109,21 @@ impl Session {
         let need = self.progress.run.advance(&assessment.program, site, turn.world.reading, elapsed);
         let permitted = |write| turn.key.check(site, grant, token, self.progress.elapsed, write);
         let action = match &need {
-            Ok(Need::Write { .. }) if self.working.held_back.as_ref().is_some_and(|(_, until)| self.progress.elapsed < *until) => Ok(None),
-            Ok(Need::Write { channel, value }) => {
-                permitted(Some((channel, *value))).map(|()| Some(Action::Write { session, channel: channel.clone(), value: *value, era: self.working.era }))
+            Ok(Need::Write { .. })
+                if self.working.held_back.as_ref().is_some_and(|(_, until)| self.progress.elapsed < *until) =>
+            {
+                Ok(None)
             }
-            Ok(Need::Read { channel }) => permitted(None).map(|()| Some(Action::Read { session, channel: channel.clone() })),
+            Ok(Need::Write { channel, value }) => permitted(Some((channel, *value))).map(|()| {
+                Some(Action::Write { session, channel: channel.clone(), value: *value, era: self.working.era })
+            }),
+            Ok(Need::Read { channel }) => {
+                permitted(None).map(|()| Some(Action::Read { session, channel: channel.clone() }))
+            }
             _ => Ok(None),
         };
-        self.progress_changed |= self.progress.run.next != before || self.progress.elapsed >= self.working.stored + CHECKPOINT_EVERY;
+        self.progress_changed |=
+            self.progress.run.next != before || self.progress.elapsed >= self.working.stored + CHECKPOINT_EVERY;
         self.report(need == Ok(Need::Nothing), turn);
         match (need, action) {
             (Err(fault), _) => self.fail(ErrorCode::ExecutionError, fault, turn),
@@ -114,7 +140,12 @@ impl Session {
     pub fn written(&mut self, channel: &str, value: f64, outcome: Result<(), Refusal>, turn: &mut Turn) {
         if !matches!(outcome, Err(Refusal::NotYet(_))) {
             let failure = outcome.as_ref().err().map(Refusal::to_string);
-            self.audit("write", &self.brief.caller, json!({"channel": channel, "value": value, "failure": failure}), turn);
+            self.audit(
+                "write",
+                &self.brief.caller,
+                json!({"channel": channel, "value": value, "failure": failure}),
+                turn,
+            );
         }
         if let Some(()) = self.answered(outcome, turn) {
             self.progress.run.written();
@@ -123,13 +154,23 @@ impl Session {
     }
 
     pub fn measured(&mut self, outcome: Result<Value, Refusal>, turn: &mut Turn) {
-        let Some((value, assessment)) = self.answered(outcome, turn).zip(self.brief.assessment.as_ref()) else { return };
+        let Some((value, assessment)) = self.answered(outcome, turn).zip(self.brief.assessment.as_ref()) else {
+            return;
+        };
         let Some(finding) = self.progress.run.measured(&assessment.program, turn.site, value) else { return };
         let (session, is_secret) = (self.brief.id, self.is_secret());
         turn.effects.files.extend(finding.table.map(|(name, contents)| File { session, name, contents, is_secret }));
         match finding.data {
-            Ok(data) => self.emit(Event::IntermediateResult { result_type: finding.name, data, is_partial: true }, turn),
-            Err(fault) => return self.fail(ErrorCode::ExecutionError, format!("the analysis of {} failed: {fault}", finding.name), turn),
+            Ok(data) => {
+                self.emit(Event::IntermediateResult { result_type: finding.name, data, is_partial: true }, turn)
+            }
+            Err(fault) => {
+                return self.fail(
+                    ErrorCode::ExecutionError,
+                    format!("the analysis of {} failed: {fault}", finding.name),
+                    turn,
+                );
+            }
         }
         self.work(Duration::ZERO, turn);
     }
@@ -168,15 +209,21 @@ impl Session {
         let (count, percent) = (program.calls.len(), run.percent(program, site));
         let progress = program.calls.get(done).filter(|_| !has_ended).map(|call| {
             let held_back = self.working.held_back.as_ref().map(|(reason, _)| reason.clone());
-            let detail = held_back.or_else(|| run.activity(program, site, turn.world.reading)).map(|detail| format!(": {detail}"));
+            let detail = held_back
+                .or_else(|| run.activity(program, site, turn.world.reading))
+                .map(|detail| format!(": {detail}"));
             let message = format!("step {} of {count}, {}{}", done + 1, call.show(site), detail.unwrap_or_default());
             Event::Progress { stage: call.skill.clone(), message, percent }
         });
         (self.working.announced_step, self.working.reported) = (Some(done), self.progress.elapsed);
         if before.is_some_and(|before| before < done) {
             self.progress.checkpoints += 1;
-            let (checkpoint_id, description) = (self.last_checkpoint().unwrap_or_default(), format!("{done} of {count} steps are done"));
-            self.emit(Event::CheckpointCreated { checkpoint_id, description, resumable: true, created_at: turn.world.now }, turn);
+            let (checkpoint_id, description) =
+                (self.last_checkpoint().unwrap_or_default(), format!("{done} of {count} steps are done"));
+            self.emit(
+                Event::CheckpointCreated { checkpoint_id, description, resumable: true, created_at: turn.world.now },
+                turn,
+            );
         }
         progress.into_iter().for_each(|event| self.emit(event, turn));
     }
@@ -189,7 +236,11 @@ impl Session {
         if self.progress.elapsed >= self.working.sampled + SAMPLE_EVERY {
             self.working.sampled = self.progress.elapsed;
             let process_s = self.progress.elapsed.as_secs_f64() * turn.site.speed();
-            turn.effects.actions.push(Action::Sample { session: self.brief.id, process_s, is_secret: self.is_secret() });
+            turn.effects.actions.push(Action::Sample {
+                session: self.brief.id,
+                process_s,
+                is_secret: self.is_secret(),
+            });
         }
     }
 
@@ -221,7 +272,11 @@ impl Session {
         if has_recovered && self.outputs().next().is_some() {
             turn.effects.actions.push(Action::TakeOver);
         }
-        self.change_state(State::Running, if has_recovered { "recovered_from_checkpoint" } else { "resumed by an operator" }, turn);
+        self.change_state(
+            State::Running,
+            if has_recovered { "recovered_from_checkpoint" } else { "resumed by an operator" },
+            turn,
+        );
         self.enter(Phase::Working);
         self.work(Duration::ZERO, turn);
     }
@@ -229,7 +284,9 @@ impl Session {
     /// Notes the present pause in the result, unless the plan called for it.
     pub fn record_pause(&mut self, turn: &Turn) {
         match &self.progress.phase {
-            Phase::Paused(Pause::Operator { by }) => self.record_interruption(format!("paused by {by}"), self.progress.waited, turn),
+            Phase::Paused(Pause::Operator { by }) => {
+                self.record_interruption(format!("paused by {by}"), self.progress.waited, turn)
+            }
             Phase::Paused(Pause::Outage { .. }) if !self.progress.waited.is_zero() => {
                 self.record_interruption("waiting for an operator after an outage".into(), self.progress.waited, turn);
             }

@@ -134,13 +134,19 @@ impl Config {
     pub(super) fn check(&self, place: &Place) -> Result<(), Error> {
         if let Some(simulation) = &self.simulation {
             let in_range = (1.0..=MAX_SPEED).contains(&simulation.speed);
-            place.key("simulation").key("speed").require(in_range, format_args!("speed must be from 1 to {MAX_SPEED}"))?;
+            place
+                .key("simulation")
+                .key("speed")
+                .require(in_range, format_args!("speed must be from 1 to {MAX_SPEED}"))?;
         }
         for (id, caller) in &self.callers {
             let place = place.key("callers").key(id);
             let is_remote = caller.broker_user.is_some() || caller.trusted_up_to.is_some();
             if *id == PeerId::local() {
-                place.require(!is_remote, "`local` stands for tasks submitted on this box; give a remote caller another id")?;
+                place.require(
+                    !is_remote,
+                    "`local` stands for tasks submitted on this box; give a remote caller another id",
+                )?;
             } else {
                 place.require(is_remote, format_args!("nothing identifies `{id}`; add its `broker_user`"))?;
             }

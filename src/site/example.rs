@@ -49,7 +49,8 @@ pub fn texts(choices: &Choices) -> Result<BTreeMap<String, Arc<str>>, String> {
     let profiles = profiles.into_iter().flatten().map(|file| named("safety-profiles/", file));
     let drivers = INSTRUMENTS.files().map(|file| named("instruments/", file));
     let ports = if choices.speed.is_some() { SIMULATED_PORTS } else { "/dev/serial/by-id/EDIT-ME-" };
-    let files = own.chain(profiles).chain(drivers).map(|(name, text)| (name, text.replace(SIMULATED_PORTS, ports).into()));
+    let files =
+        own.chain(profiles).chain(drivers).map(|(name, text)| (name, text.replace(SIMULATED_PORTS, ports).into()));
     Ok(files.chain([(MAIN_FILE.into(), main_file(choices).into())]).collect())
 }
 
@@ -74,7 +75,10 @@ fn main_file(Choices { rig, callee, speed, broker_url, callers }: &Choices) -> S
     if let Some(speed) = speed {
         table("simulation", format!("rig = \"{rig}\"\nspeed = {speed:?}\nconfirms_loading = true"));
     }
-    let rights = format!("capabilities = [\"*\"]\nmax_risk = \"{}\"\nmax_duration = \"72 h\"", if speed.is_some() { "R5" } else { "R4" });
+    let rights = format!(
+        "capabilities = [\"*\"]\nmax_risk = \"{}\"\nmax_duration = \"72 h\"",
+        if speed.is_some() { "R5" } else { "R4" }
+    );
     for (id, user) in callers {
         table(&format!("callers.{id}"), format!("broker_user = {}\n{rights}", quoted(user)));
     }
@@ -103,7 +107,13 @@ mod for_tests {
     /// The simulated demo rig, with the callers `alpha` and `beta`, after some replacements in its files.
     pub fn load(speed: f64, edits: &[(&str, &str, &str)]) -> Result<Site, Error> {
         let callers = ["alpha", "beta"].map(|id| (id.parse().unwrap(), format!("{id}-user"))).into();
-        let choices = Choices { rig: DEMO_RIG.into(), callee: "box".parse().unwrap(), speed: Some(speed), broker_url: None, callers };
+        let choices = Choices {
+            rig: DEMO_RIG.into(),
+            callee: "box".parse().unwrap(),
+            speed: Some(speed),
+            broker_url: None,
+            callers,
+        };
         let mut texts = texts(&choices).unwrap();
         for (file, from, to) in edits {
             assert!(texts[*file].contains(from), "{file} lacks {from}");

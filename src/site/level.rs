@@ -30,7 +30,8 @@ impl Level {
 
     /// Resolves a distance between two values, which must be positive.
     pub(super) fn resolve_difference(&mut self, unit: Option<&super::units::Unit>) -> Result<(), String> {
-        let (quantity, unit) = self.written.as_ref().zip(unit).ok_or("this needs a quantity, on a channel with a unit")?;
+        let (quantity, unit) =
+            self.written.as_ref().zip(unit).ok_or("this needs a quantity, on a channel with a unit")?;
         self.value = quantity.difference_in(unit)?;
         if self.value > 0.0 { Ok(()) } else { Err(format!("{quantity} must be more than zero")) }
     }
@@ -113,7 +114,8 @@ impl TryFrom<String> for Test {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
-        let malformed = || format!("\"{text}\" isn't a test; write \"CHANNEL above 5 °C\", \"… below …\" or \"CHANNEL is on\"");
+        let malformed =
+            || format!("\"{text}\" isn't a test; write \"CHANNEL above 5 °C\", \"… below …\" or \"CHANNEL is on\"");
         let (channel, rest) = text.trim().split_once(char::is_whitespace).ok_or_else(malformed)?;
         let (relation, level) = rest.trim().split_once(char::is_whitespace).ok_or_else(malformed)?;
         let level: Level = level.parse()?;

@@ -146,8 +146,16 @@ impl Rig {
             // A simulated site needs no proof test, so it must not be able to reach real hardware.
             let is_simulated = entry.port.strip_prefix(SIMULATED_PORTS).is_some_and(|line| !line.contains('/'));
             match config.simulation {
-                Some(_) => place.key("port").require(is_simulated, format_args!("a simulated site's ports are in {SIMULATED_PORTS}; for real ones, remove [simulation]"))?,
-                None => place.key("port").require(!is_simulated, "this is a simulator's port; name the real one, such as /dev/serial/by-id/…")?,
+                Some(_) => place.key("port").require(
+                    is_simulated,
+                    format_args!(
+                        "a simulated site's ports are in {SIMULATED_PORTS}; for real ones, remove [simulation]"
+                    ),
+                )?,
+                None => place.key("port").require(
+                    !is_simulated,
+                    "this is a simulator's port; name the real one, such as /dev/serial/by-id/…",
+                )?,
             }
             rig.add_bus(name, entry, files.root().join(&entry.port), &place)?;
         }
@@ -160,7 +168,10 @@ impl Rig {
     /// Each driver in use, once.
     pub fn drivers(&self) -> impl Iterator<Item = &Arc<Driver>> {
         let mut seen = std::collections::HashSet::new();
-        self.instruments.values().map(|instrument| &instrument.driver).filter(move |driver| seen.insert(Arc::as_ptr(driver)))
+        self.instruments
+            .values()
+            .map(|instrument| &instrument.driver)
+            .filter(move |driver| seen.insert(Arc::as_ptr(driver)))
     }
 
     pub fn instrument_of(&self, channel: &str) -> &Instrument {
@@ -179,11 +190,15 @@ impl Rig {
                 matches!(&access.route, Route::Exchange { steps, .. } if steps.iter().any(|step| step.send.takes_address()))
             });
             let plain = !address.0.is_empty() && address.0.chars().all(|c| c.is_ascii_alphanumeric());
-            place.key("address").require(plain || !is_addressed, "this driver needs an `address` of letters or digits")?;
+            place
+                .key("address")
+                .require(plain || !is_addressed, "this driver needs an `address` of letters or digits")?;
         }
         let same = |other: &&Instrument| other.bus == *bus && other.address.0.eq_ignore_ascii_case(&address.0);
         if let Some(other) = self.instruments.values().find(same) {
-            return Err(place.key("address").error(format_args!("`{}` has the same address on this bus; change one", other.name)));
+            return Err(place
+                .key("address")
+                .error(format_args!("`{}` has the same address on this bus; change one", other.name)));
         }
         let channels = driver.channels.iter().map(|(terminal, spec)| Channel::of(&instrument, terminal, spec));
         self.channels.extend(channels.map(|channel| (channel.name.clone(), channel)));
@@ -192,15 +207,19 @@ impl Rig {
     }
 
     fn add_bus(&mut self, name: &str, entry: &BusEntry, port: PathBuf, place: &Place) -> Result<(), Error> {
-        let drivers: Vec<_> = self.instruments.values().filter(|unit| unit.bus == name).map(|unit| &unit.driver).collect();
+        let drivers: Vec<_> =
+            self.instruments.values().filter(|unit| unit.bus == name).map(|unit| &unit.driver).collect();
         let first = &drivers.first().ok_or_else(|| place.error("no instrument is on this bus; remove it"))?.line;
         let agreed = drivers.iter().all(|driver| {
-            (entry.baud.is_some() || driver.line.baud == first.baud) && (entry.format.is_some() || driver.line.format == first.format)
+            (entry.baud.is_some() || driver.line.baud == first.baud)
+                && (entry.format.is_some() || driver.line.format == first.format)
         });
         place.require(agreed, "the drivers on this bus have different line settings; give its `baud` and `format`")?;
         place.key("baud").require(entry.baud.is_none_or(|baud| baud >= 50), "baud must be at least 50")?;
         if let Some((other, _)) = self.buses.iter().find(|(_, other)| other.port == port) {
-            return Err(place.key("port").error(format_args!("bus `{other}` has this port too; put both instruments on one bus")));
+            return Err(place
+                .key("port")
+                .error(format_args!("bus `{other}` has this port too; put both instruments on one bus")));
         }
         let (baud, format) = (entry.baud.unwrap_or(first.baud), entry.format.unwrap_or(first.format));
         let mut bus = Bus { port, baud, format, gap: entry.gap.0 };
@@ -213,24 +232,38 @@ impl Rig {
     }
 
     fn add_wire(&mut self, name: &str, wire: Wire, place: &Place) -> Result<(), Error> {
-        let (owner, signal) = name.split_once('.').ok_or_else(|| place.error("name it in two parts, such as \"tube.temperature\""))?;
+        let (owner, signal) =
+            name.split_once('.').ok_or_else(|| place.error("name it in two parts, such as \"tube.temperature\""))?;
         place.identifier(owner).and(place.identifier(signal))?;
         let mut channel = place.key("terminal").find("free terminal", &self.channels, &wire.terminal)?.clone();
         self.channels.shift_remove(&wire.terminal);
         channel.name = name.into();
         match (&wire.signal, &wire.means, &wire.valid, channel.unit.clone()) {
             (None, None, None, _) => {}
-            (Some(signal), Some(means), Some(valid), Some(input)) if channel.spec.write.is_none() && channel.spec.kind == Kind::Number => {
-                let span = |key, [a, b]: &[Quantity; 2], unit| place.key(key).check(a.to(unit).and_then(|a| Ok([a, b.to(unit)?])));
+            (Some(signal), Some(means), Some(valid), Some(input))
+                if channel.spec.write.is_none() && channel.spec.kind == Kind::Number =>
+            {
+                let span = |key, [a, b]: &[Quantity; 2], unit| {
+                    place.key(key).check(a.to(unit).and_then(|a| Ok([a, b.to(unit)?])))
+                };
                 let unit = &means[0].unit;
-                let transmitter =
-                    Transmitter { signal: span("signal", signal, &input)?, means: span("means", means, unit)?, valid: span("valid", valid, &input)? };
+                let transmitter = Transmitter {
+                    signal: span("signal", signal, &input)?,
+                    means: span("means", means, unit)?,
+                    valid: span("valid", valid, &input)?,
+                };
                 let ordered = [transmitter.signal, transmitter.valid].iter().all(|[low, high]| low < high);
                 place.require(ordered, "write `signal` and `valid` as [lowest, highest]")?;
-                place.key("means").require(transmitter.means[0] != transmitter.means[1], "the two ends of `means` must differ")?;
+                place
+                    .key("means")
+                    .require(transmitter.means[0] != transmitter.means[1], "the two ends of `means` must differ")?;
                 (channel.unit, channel.transmitter) = (Some(unit.clone()), Some(transmitter));
             }
-            _ => return Err(place.error("a transmitter needs `signal`, `means` and `valid` together, on an analog input")),
+            _ => {
+                return Err(
+                    place.error("a transmitter needs `signal`, `means` and `valid` together, on an analog input")
+                );
+            }
         }
         place.define(&mut self.channels, name.into(), channel)
     }

@@ -36,7 +36,9 @@ impl Unattended {
     pub fn overlaps(&self, start: Timestamp, length: Duration) -> bool {
         const WEEK_MINUTES: u64 = 7 * 24 * 60;
         let minutes = length.as_secs().div_ceil(60).min(WEEK_MINUTES) as i64;
-        (0..=minutes).filter_map(|minute| start.checked_add(SignedDuration::from_mins(minute)).ok()).any(|at| self.covers(at))
+        (0..=minutes)
+            .filter_map(|minute| start.checked_add(SignedDuration::from_mins(minute)).ok())
+            .any(|at| self.covers(at))
     }
 
     fn covers(&self, at: Timestamp) -> bool {
@@ -55,7 +57,8 @@ mod tests {
     fn a_run_that_reaches_the_night_or_the_weekend_is_unattended() {
         let hours: Unattended =
             toml::from_str("from = '19:00'\nuntil = '07:00'\nall_day = ['sunday']\ntime_zone = '+01:00'").unwrap();
-        let overlaps = |start: &str, length_h: u64| hours.overlaps(start.parse().unwrap(), Duration::from_secs(length_h * 3600));
+        let overlaps =
+            |start: &str, length_h: u64| hours.overlaps(start.parse().unwrap(), Duration::from_secs(length_h * 3600));
         assert!(!overlaps("2030-01-07T09:00:00Z", 8));
         assert!(overlaps("2030-01-07T09:00:00Z", 9));
         assert!(overlaps("2030-01-07T05:00:00Z", 0));

@@ -36,7 +36,8 @@ pub struct Param {
 impl Param {
     /// The value to use, in the parameter's unit: the one given if it is within bounds, else the default.
     pub fn admit(&self, given: Option<f64>) -> Result<f64, String> {
-        let convert = |quantity: &Option<Quantity>| quantity.as_ref().map(|quantity| quantity.to(&self.unit)).transpose();
+        let convert =
+            |quantity: &Option<Quantity>| quantity.as_ref().map(|quantity| quantity.to(&self.unit)).transpose();
         let value = given.or(convert(&self.default)?).ok_or_else(|| format!("is missing; give it in {}", self.unit))?;
         match (convert(&self.min)?, convert(&self.max)?) {
             (Some(min), _) if value < min => Err(format!("must be at least {min} {}", self.unit)),
@@ -57,8 +58,10 @@ pub enum Operand {
 
 impl<'de> Deserialize<'de> for Operand {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let is_unit = |unit: &Unit| Unit::known(&unit.to_string()).is_some() || unit.to_string().chars().all(char::is_alphabetic);
-        let bare = |number: &dyn std::fmt::Display| format!("{number} has no unit; write a quantity such as \"50 sccm\"");
+        let is_unit =
+            |unit: &Unit| Unit::known(&unit.to_string()).is_some() || unit.to_string().chars().all(char::is_alphabetic);
+        let bare =
+            |number: &dyn std::fmt::Display| format!("{number} has no unit; write a quantity such as \"50 sccm\"");
         match toml::Value::deserialize(deserializer)? {
             toml::Value::Boolean(on) => Ok(Self::Switch(on)),
             toml::Value::String(text) if text == "on" || text == "off" => Ok(Self::Switch(text == "on")),
@@ -75,7 +78,12 @@ impl<'de> Deserialize<'de> for Operand {
 
 impl Operand {
     /// Its value in `unit`, or as a switch if there is none.
-    pub fn value(&self, unit: Option<&Unit>, skill: &Skill, value_of: impl Fn(&str) -> Option<f64>) -> Result<f64, String> {
+    pub fn value(
+        &self,
+        unit: Option<&Unit>,
+        skill: &Skill,
+        value_of: impl Fn(&str) -> Option<f64>,
+    ) -> Result<f64, String> {
         match (self, unit) {
             (Self::Switch(on), None) => Ok((*on).into()),
             (Self::Switch(_), Some(unit)) => Err(format!("this needs a quantity in {unit}")),
@@ -100,15 +108,37 @@ pub struct Step {
 
 #[derive(Debug)]
 pub enum Action {
-    Set { channel: String, to: Operand },
+    Set {
+        channel: String,
+        to: Operand,
+    },
     /// Waits until an output's reading is in its band. `takes` is an estimate, and `within` a limit.
-    Settle { channel: String, within: Operand, takes: Option<Operand> },
-    WaitUntil { condition: Expr, within: Operand, takes: Option<Operand> },
+    Settle {
+        channel: String,
+        within: Operand,
+        takes: Option<Operand>,
+    },
+    WaitUntil {
+        condition: Expr,
+        within: Operand,
+        takes: Option<Operand>,
+    },
     /// Counts only the time in which the task's outputs are in their bands.
-    Hold { duration: Operand },
-    Read { channel: String, name: String, analyse: Option<serde_json::Value> },
-    Ask { prompt: String },
-    Call { skill: String, with: IndexMap<String, Operand> },
+    Hold {
+        duration: Operand,
+    },
+    Read {
+        channel: String,
+        name: String,
+        analyse: Option<serde_json::Value>,
+    },
+    Ask {
+        prompt: String,
+    },
+    Call {
+        skill: String,
+        with: IndexMap<String, Operand>,
+    },
 }
 
 #[derive(Deserialize)]
@@ -146,7 +176,11 @@ impl TryFrom<WrittenStep> for Step {
         } else if let Some(duration) = step.hold.take() {
             Action::Hold { duration }
         } else if let Some(channel) = step.read.take() {
-            Action::Read { channel, name: step.name.take().ok_or("`read` needs `as`, the output's name")?, analyse: step.analyse.take() }
+            Action::Read {
+                channel,
+                name: step.name.take().ok_or("`read` needs `as`, the output's name")?,
+                analyse: step.analyse.take(),
+            }
         } else if let Some(prompt) = step.ask.take() {
             Action::Ask { prompt }
         } else if let Some(skill) = step.call.take() {
@@ -169,7 +203,9 @@ impl TryFrom<WrittenStep> for Step {
             ("with", step.with.is_some()),
         ];
         match unused.iter().find(|(_, present)| *present) {
-            Some((key, _)) => Err(format!("`{key}` doesn't belong in this kind of step; remove it, or give it a step of its own")),
+            Some((key, _)) => {
+                Err(format!("`{key}` doesn't belong in this kind of step; remove it, or give it a step of its own"))
+            }
             None => Ok(Self { only_if: step.only_if, action }),
         }
     }
@@ -190,7 +226,10 @@ impl Skill {
             let place = self.place.key("params").key(name);
             place.identifier(name)?;
             place.require(name != PREVIOUS, format_args!("`{PREVIOUS}` is a reserved name; choose another"))?;
-            [&param.min, &param.max].into_iter().flatten().try_for_each(|bound| place.check(bound.to(&param.unit).map(drop)))?;
+            [&param.min, &param.max]
+                .into_iter()
+                .flatten()
+                .try_for_each(|bound| place.check(bound.to(&param.unit).map(drop)))?;
             if param.default.is_some() {
                 place.key("default").check(param.admit(None).map_err(|fault| format!("the default {fault}")))?;
             }
@@ -205,9 +244,17 @@ impl Skill {
         }
         let mut called = vec![self];
         for _ in 0..MAX_CALL_DEPTH {
-            called = site.skills.iter().filter(|(name, _)| called.iter().any(|skill| skill.calls(name))).map(|(_, skill)| skill).collect();
+            called = site
+                .skills
+                .iter()
+                .filter(|(name, _)| called.iter().any(|skill| skill.calls(name)))
+                .map(|(_, skill)| skill)
+                .collect();
         }
-        self.place.require(called.is_empty(), format_args!("calls from here go in a circle or over {MAX_CALL_DEPTH} deep; flatten them"))
+        self.place.require(
+            called.is_empty(),
+            format_args!("calls from here go in a circle or over {MAX_CALL_DEPTH} deep; flatten them"),
+        )
     }
 
     fn calls(&self, name: &str) -> bool {
@@ -219,7 +266,9 @@ impl Skill {
         // Distinct and irrational, so that no sound expression divides by zero.
         let trial = |name: &str| Some(((self.params.get_index_of(name).unwrap_or(97) + 2) as f64).ln());
         let known = |expr: &Expr, also: &dyn Fn(&str) -> bool| {
-            expr.names().filter(|name| !also(name)).try_for_each(|name| lookup("parameter", &self.params, name).map(drop))
+            expr.names()
+                .filter(|name| !also(name))
+                .try_for_each(|name| lookup("parameter", &self.params, name).map(drop))
         };
         let operand = |operand: &Operand, unit: Option<&Unit>, has_previous: bool| {
             if let Operand::Expr(expr) = operand {
@@ -238,7 +287,9 @@ impl Skill {
             }
             Action::Settle { channel, within, takes } => {
                 if lookup("output", &site.profile.outputs, channel)?.measured_by.is_none() {
-                    return Err(format!("{channel} can't settle; give it `measured_by` and `band` in the safety profile"));
+                    return Err(format!(
+                        "{channel} can't settle; give it `measured_by` and `band` in the safety profile"
+                    ));
                 }
                 std::iter::once(within).chain(takes).try_for_each(|limit| time(limit, true))
             }
@@ -260,10 +311,13 @@ impl Skill {
             Action::Ask { .. } => Ok(()),
             Action::Call { skill, with } => {
                 let params = &lookup("skill", &site.skills, skill)?.params;
-                if let Some((name, _)) = params.iter().find(|(name, param)| param.default.is_none() && !with.contains_key(*name)) {
+                if let Some((name, _)) =
+                    params.iter().find(|(name, param)| param.default.is_none() && !with.contains_key(*name))
+                {
                     return Err(format!("{skill} needs `{name}`; add it to `with`"));
                 }
-                with.iter().try_for_each(|(name, value)| operand(value, Some(&lookup("parameter", params, name)?.unit), false))
+                with.iter()
+                    .try_for_each(|(name, value)| operand(value, Some(&lookup("parameter", params, name)?.unit), false))
             }
         }
     }

@@ -87,7 +87,9 @@ fn explain(fault: &toml::de::Error, text: &str) -> String {
     let message = fault.message().trim_end();
     let mut quoted = message.split('`').skip(1).step_by(2);
     let rest_of_line = fault.span().and_then(|span| text.get(span.start..)?.lines().next()).unwrap_or_default();
-    if message.starts_with("unknown") && let Some(near) = quoted.next().and_then(|typed| nearest(typed, quoted)) {
+    if message.starts_with("unknown")
+        && let Some(near) = quoted.next().and_then(|typed| nearest(typed, quoted))
+    {
         format!("{}; did you mean `{near}`?", message.split(", expected").next().unwrap_or(message))
     } else if rest_of_line.starts_with(['“', '”', '‘', '’']) {
         format!("{message}; replace the curly quotes with straight ones")

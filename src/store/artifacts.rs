@@ -47,8 +47,17 @@ impl Artifacts {
             if name.ends_with(".csv") {
                 File::open(entry.path()).and_then(|file| file.sync_all()).map_err(Error::at(&entry.path()))?;
                 let contents = self.read(session, name)?;
-                let (uri, checksum) = (format!("hcp://{session}/artifacts/{name}"), format!("sha256:{}", hex::encode(Sha256::digest(&contents))));
-                artifacts.push(Artifact { name: name.into(), media_type: "text/csv".into(), uri, size_bytes: contents.len() as u64, checksum });
+                let (uri, checksum) = (
+                    format!("hcp://{session}/artifacts/{name}"),
+                    format!("sha256:{}", hex::encode(Sha256::digest(&contents))),
+                );
+                artifacts.push(Artifact {
+                    name: name.into(),
+                    media_type: "text/csv".into(),
+                    uri,
+                    size_bytes: contents.len() as u64,
+                    checksum,
+                });
             }
         }
         File::open(&folder).and_then(|folder| folder.sync_all()).map_err(Error::at(&folder))?;
@@ -63,12 +72,17 @@ impl Artifacts {
             return fs::read(&plain).map_err(Error::at(&plain));
         }
         let lines = fs::read_to_string(&sealed).map_err(Error::at(&sealed))?;
-        let pieces: Result<Vec<_>, _> = lines.lines().map(|line| self.sealer.open_text(&format!("{session}/{name}"), line)).collect();
+        let pieces: Result<Vec<_>, _> =
+            lines.lines().map(|line| self.sealer.open_text(&format!("{session}/{name}"), line)).collect();
         Ok(pieces?.concat())
     }
 
     fn encode(&self, session: Uuid, name: &str, text: &str, is_secret: bool) -> Result<String, Error> {
-        if is_secret { Ok(self.sealer.seal_as_text(&format!("{session}/{name}"), text.as_bytes())? + "\n") } else { Ok(text.into()) }
+        if is_secret {
+            Ok(self.sealer.seal_as_text(&format!("{session}/{name}"), text.as_bytes())? + "\n")
+        } else {
+            Ok(text.into())
+        }
     }
 
     fn path(&self, session: Uuid, name: &str, is_secret: bool) -> PathBuf {
@@ -92,7 +106,8 @@ mod tests {
     fn a_line_torn_by_a_crash_is_dropped_whether_or_not_it_is_sealed() {
         for is_secret in [false, true] {
             let folder = tempfile::tempdir().unwrap();
-            let (artifacts, session) = (Artifacts { folder: folder.path().into(), sealer: Sealer::new(&[3; 32]) }, Uuid::nil());
+            let (artifacts, session) =
+                (Artifacts { folder: folder.path().into(), sealer: Sealer::new(&[3; 32]) }, Uuid::nil());
             artifacts.append(session, "samples.csv", "t", "1", is_secret).unwrap();
             let path = artifacts.path(session, "samples.csv", is_secret);
             File::options().append(true).open(&path).unwrap().write_all(&[b'9'; 1000]).unwrap();
@@ -101,7 +116,10 @@ mod tests {
             assert_eq!(artifacts.read(session, "samples.csv").unwrap(), b"t\n1\n2\n");
             assert_eq!(fs::read(&path).unwrap() == b"t\n1\n2\n", !is_secret);
             let listed = artifacts.list(session).unwrap().remove(0);
-            assert_eq!((listed.size_bytes, listed.checksum), (6, format!("sha256:{}", hex::encode(Sha256::digest("t\n1\n2\n")))));
+            assert_eq!(
+                (listed.size_bytes, listed.checksum),
+                (6, format!("sha256:{}", hex::encode(Sha256::digest("t\n1\n2\n"))))
+            );
         }
     }
 }

@@ -86,13 +86,28 @@ impl AuditLog {
     }
 
     /// The entry is durable after the next [`Self::sync`].
-    pub fn add(&mut self, event: &str, by: &str, session: Option<Uuid>, details: Value, is_secret: bool) -> Result<(), Error> {
+    pub fn add(
+        &mut self,
+        event: &str,
+        by: &str,
+        session: Option<Uuid>,
+        details: Value,
+        is_secret: bool,
+    ) -> Result<(), Error> {
         let number = self.head.entries + 1;
         let details = match is_secret {
             true => json!({"sealed": self.sealer.seal_as_text(&seal_name(number), details.to_string().as_bytes())?}),
             false => details,
         };
-        let entry = Entry { number, at: Timestamp::now(), event: event.into(), by: by.into(), session, details, previous: self.head.hash.clone() };
+        let entry = Entry {
+            number,
+            at: Timestamp::now(),
+            event: event.into(),
+            by: by.into(),
+            session,
+            details,
+            previous: self.head.hash.clone(),
+        };
         let line = json!(entry).to_string();
         self.head.follow(line.as_bytes());
         self.unwritten.extend(line.bytes().chain([b'\n']));
@@ -103,7 +118,10 @@ impl AuditLog {
         if self.unwritten.is_empty() {
             return Ok(());
         }
-        self.file.write_all(&std::mem::take(&mut self.unwritten)).and_then(|()| self.file.sync_data()).map_err(Error::at(&self.path))?;
+        self.file
+            .write_all(&std::mem::take(&mut self.unwritten))
+            .and_then(|()| self.file.sync_data())
+            .map_err(Error::at(&self.path))?;
         // Written second and not synced, so it may trail the log but never lead it.
         let head = format!("{:020} {}\n", self.head.entries, self.head.hash);
         self.head_file.write_all_at(head.as_bytes(), 0).map_err(Error::at(&self.path))
@@ -119,7 +137,8 @@ impl Entry {
     pub fn unseal(&mut self, sealer: &Sealer) -> Result<(), Error> {
         if let Some(sealed) = self.details["sealed"].as_str() {
             let plain = sealer.open_text(&seal_name(self.number), sealed)?;
-            self.details = serde_json::from_slice(&plain).map_err(|fault| Error::Damaged(seal_name(self.number), fault.to_string()))?;
+            self.details = serde_json::from_slice(&plain)
+                .map_err(|fault| Error::Damaged(seal_name(self.number), fault.to_string()))?;
         }
         Ok(())
     }
@@ -130,7 +149,8 @@ pub fn verify(path: &Path, mut visit: impl FnMut(Entry)) -> Result<Head, String>
     // Read first, as the daemon may be adding to the log.
     let noted = Head::read(path);
     let unreadable = |fault: io::Error| format!("can't read {}: {fault}", path.display());
-    let (mut log, mut head, mut line) = (BufReader::new(File::open(path).map_err(unreadable)?), Head::default(), Vec::new());
+    let (mut log, mut head, mut line) =
+        (BufReader::new(File::open(path).map_err(unreadable)?), Head::default(), Vec::new());
     while log.read_until(b'\n', &mut line).map_err(unreadable)? > 0 && line.pop() == Some(b'\n') {
         let broken = |how: &str| Err(format!("{}:{}: {how}", path.display(), head.entries + 1));
         match serde_json::from_slice::<Entry>(&line) {
@@ -145,8 +165,12 @@ pub fn verify(path: &Path, mut visit: impl FnMut(Entry)) -> Result<Head, String>
         }
     }
     match noted {
-        Some(noted) if noted.entries > head.entries => Err(format!("{} ends at entry {}, but had {}", path.display(), head.entries, noted.entries)),
-        None if head.entries > 0 => Err(format!("{} is missing or damaged, so the log's end can't be checked", head_path(path).display())),
+        Some(noted) if noted.entries > head.entries => {
+            Err(format!("{} ends at entry {}, but had {}", path.display(), head.entries, noted.entries))
+        }
+        None if head.entries > 0 => {
+            Err(format!("{} is missing or damaged, so the log's end can't be checked", head_path(path).display()))
+        }
         _ => Ok(head),
     }
 }

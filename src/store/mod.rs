@@ -17,7 +17,6 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 pub use self::artifacts::Artifacts;
-pub use self::outbox::Letter;
 pub use self::seal::{Sealer, read_key, write_new_key};
 use crate::hcp::PeerId;
 
@@ -38,7 +37,9 @@ pub enum Error {
     Format(u32),
     #[error("{0} is damaged: {1}; restore the state folder from a backup")]
     Damaged(String, String),
-    #[error("{0} is T3 or T4 data, and `data_key_file` is missing or isn't the key that it was stored with; restore that key")]
+    #[error(
+        "{0} is T3 or T4 data, and `data_key_file` is missing or isn't the key that it was stored with; restore that key"
+    )]
     Key(String),
 }
 
@@ -75,11 +76,17 @@ impl Store {
             crate::files::create_private_folder(folder)?;
             // A kill during an earlier open leaves one of these, which sled then reports as corruption.
             let entries: Vec<_> = fs::read_dir(folder)?.collect::<io::Result<_>>()?;
-            entries.iter().map(fs::DirEntry::path).filter(|path| path.extension().is_some_and(|end| end == "generating")).try_for_each(fs::remove_file)
+            entries
+                .iter()
+                .map(fs::DirEntry::path)
+                .filter(|path| path.extension().is_some_and(|end| end == "generating"))
+                .try_for_each(fs::remove_file)
         };
         prepare().map_err(Error::at(folder))?;
         let db = sled::Config::new().path(folder).cache_capacity(CACHE_BYTES).open().map_err(Error::at(folder))?;
-        let log = File::open(folder.join("conf")).and_then(|conf| conf.sync_all()).and_then(|()| File::open(folder)?.sync_all());
+        let log = File::open(folder.join("conf"))
+            .and_then(|conf| conf.sync_all())
+            .and_then(|()| File::open(folder)?.sync_all());
         let log = log.and_then(|()| File::open(folder.join("db"))).map_err(Error::at(folder))?;
         let mut store = Self { folder: folder.into(), db, log, sealer, lanes: BTreeMap::new() };
         match store.get(FORMAT_KEY)? {
@@ -100,12 +107,17 @@ impl Store {
     }
 
     /// The records whose keys begin with `prefix`, in the order of their keys.
-    pub fn scan<T: DeserializeOwned>(&self, prefix: &str) -> impl Iterator<Item = Result<Record<T>, Error>> + use<'_, T> {
+    pub fn scan<T: DeserializeOwned>(
+        &self,
+        prefix: &str,
+    ) -> impl Iterator<Item = Result<Record<T>, Error>> + use<'_, T> {
         let mut chunks = self.db.scan_prefix(prefix).peekable();
         std::iter::from_fn(move || {
             let record = chunks.next()?.map_err(Error::at(&self.folder)).and_then(|(first, bytes)| {
                 let (key, mut bytes) = (key_of(&first), bytes.to_vec());
-                while let Some(Ok((_, more))) = chunks.next_if(|chunk| chunk.as_ref().is_ok_and(|(next, _)| key_of(next) == key)) {
+                while let Some(Ok((_, more))) =
+                    chunks.next_if(|chunk| chunk.as_ref().is_ok_and(|(next, _)| key_of(next) == key))
+                {
                     bytes.extend_from_slice(&more);
                 }
                 self.decode(key, &bytes)
@@ -116,7 +128,11 @@ impl Store {
 
     pub fn put(&self, batch: &mut Batch, key: String, value: &impl Serialize, is_secret: bool) -> Result<(), Error> {
         let json = serde_json::to_vec(value).map_err(|fault| Error::Damaged(key.clone(), fault.to_string()))?;
-        let bytes = if is_secret { [&[SEALED], &self.sealer.seal(&key, &json)?[..]].concat() } else { [&[PLAIN], &json[..]].concat() };
+        let bytes = if is_secret {
+            [&[SEALED], &self.sealer.seal(&key, &json)?[..]].concat()
+        } else {
+            [&[PLAIN], &json[..]].concat()
+        };
         batch.0.insert(key, Some(bytes));
         Ok(())
     }
@@ -146,7 +162,11 @@ impl Store {
 
     fn decode<T: DeserializeOwned>(&self, key: String, bytes: &[u8]) -> Result<Record<T>, Error> {
         let (is_secret, body) = (bytes.first() == Some(&SEALED), bytes.get(1..).unwrap_or_default());
-        let value = if is_secret { serde_json::from_slice(&self.sealer.open(&key, body)?) } else { serde_json::from_slice(body) };
+        let value = if is_secret {
+            serde_json::from_slice(&self.sealer.open(&key, body)?)
+        } else {
+            serde_json::from_slice(body)
+        };
         match value {
             Ok(value) => Ok(Record { key, value, is_secret }),
             Err(fault) => Err(Error::Damaged(format!("the record {key}"), fault.to_string())),
@@ -211,7 +231,13 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         save(&mut Store::open(folder.path(), Sealer::new(&[1; 32])).unwrap(), "recipe", &"seven hundred degrees", true);
         assert!(!fs::read(folder.path().join("db")).unwrap().windows(7).any(|window| window == b"hundred"));
-        assert!(matches!(reopen(folder.path(), Sealer::new(&[2; 32])).unwrap().get::<String>("recipe"), Err(Error::Key(_))));
-        assert_eq!(reopen(folder.path(), Sealer::new(&[1; 32])).unwrap().get("recipe").unwrap(), Some("seven hundred degrees".to_owned()));
+        assert!(matches!(
+            reopen(folder.path(), Sealer::new(&[2; 32])).unwrap().get::<String>("recipe"),
+            Err(Error::Key(_))
+        ));
+        assert_eq!(
+            reopen(folder.path(), Sealer::new(&[1; 32])).unwrap().get("recipe").unwrap(),
+            Some("seven hundred degrees".to_owned())
+        );
     }
 }

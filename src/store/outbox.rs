@@ -31,7 +31,11 @@ impl Store {
     /// The oldest of a caller's letters.
     pub fn letters(&self, caller: &PeerId, at_most: usize) -> Result<Vec<Letter>, Error> {
         let records = self.scan(&lane(caller)).take(at_most);
-        records.map(|record| record.map(|record| Letter { key: record.key, message: record.value, is_secret: record.is_secret })).collect()
+        records
+            .map(|record| {
+                record.map(|record| Letter { key: record.key, message: record.value, is_secret: record.is_secret })
+            })
+            .collect()
     }
 
     /// Needs no sync: if a power cut undoes it, the caller gets the same message again.
@@ -44,12 +48,15 @@ impl Store {
     /// Looks only at the two ends of each lane, so that a backlog doesn't slow start-up.
     pub(super) fn find_lanes(&mut self) -> Result<(), Error> {
         let mut from = LETTERS.to_owned();
-        while let Some(first) = self.db.range(from.as_bytes()..).keys().next().transpose().map_err(Error::at(&self.folder))? {
+        while let Some(first) =
+            self.db.range(from.as_bytes()..).keys().next().transpose().map_err(Error::at(&self.folder))?
+        {
             let first = key_of(&first);
             let Some((caller, _)) = first.strip_prefix(LETTERS).and_then(|rest| rest.split_once('/')) else { break };
             let damaged = |fault: String| Error::Damaged(format!("the record {first}"), fault);
             let caller: PeerId = caller.parse().map_err(damaged)?;
-            let last = self.db.scan_prefix(lane(&caller)).keys().next_back().transpose().map_err(Error::at(&self.folder))?;
+            let last =
+                self.db.scan_prefix(lane(&caller)).keys().next_back().transpose().map_err(Error::at(&self.folder))?;
             let number = last.and_then(|last| key_of(&last).rsplit_once('/')?.1.parse().ok());
             from = lane(&caller) + "~";
             self.lanes.insert(caller, number.ok_or_else(|| damaged("its lane's last letter has no number".into()))?);
@@ -83,7 +90,14 @@ mod tests {
 
         let mut store = super::super::tests::reopen(folder.path(), Sealer::default()).unwrap();
         post(&mut store, "a", 5);
-        let numbers = |caller| store.letters(caller, 10).unwrap().iter().map(|letter| letter.message.envelope.payload.as_u64().unwrap()).collect();
+        let numbers = |caller| {
+            store
+                .letters(caller, 10)
+                .unwrap()
+                .iter()
+                .map(|letter| letter.message.envelope.payload.as_u64().unwrap())
+                .collect()
+        };
         assert_eq!(store.callers_with_mail().map(numbers).collect::<Vec<Vec<_>>>(), [vec![4, 5], vec![2], vec![3]]);
     }
 }

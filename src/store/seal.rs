@@ -40,13 +40,18 @@ impl Sealer {
     pub fn seal(&self, name: &str, plain: &[u8]) -> Result<Vec<u8>, Error> {
         let mut nonce = [0; NONCE_BYTES];
         getrandom::fill(&mut nonce).map_err(Error::at("the system's random numbers".as_ref()))?;
-        let sealed = self.0.as_ref().and_then(|cipher| cipher.encrypt(&XNonce::from(nonce), Payload { msg: plain, aad: name.as_bytes() }).ok());
+        let sealed = self
+            .0
+            .as_ref()
+            .and_then(|cipher| cipher.encrypt(&XNonce::from(nonce), Payload { msg: plain, aad: name.as_bytes() }).ok());
         Ok([&nonce[..], &sealed.ok_or_else(|| Error::Key(name.into()))?].concat())
     }
 
     pub fn open(&self, name: &str, sealed: &[u8]) -> Result<Vec<u8>, Error> {
         let parts = self.0.as_ref().zip(sealed.split_first_chunk::<NONCE_BYTES>());
-        let plain = parts.and_then(|(cipher, (nonce, msg))| cipher.decrypt(&XNonce::from(*nonce), Payload { msg, aad: name.as_bytes() }).ok());
+        let plain = parts.and_then(|(cipher, (nonce, msg))| {
+            cipher.decrypt(&XNonce::from(*nonce), Payload { msg, aad: name.as_bytes() }).ok()
+        });
         plain.ok_or_else(|| Error::Key(name.into()))
     }
 
@@ -55,6 +60,9 @@ impl Sealer {
     }
 
     pub fn open_text(&self, name: &str, sealed: &str) -> Result<Vec<u8>, Error> {
-        self.open(name, &BASE64_STANDARD.decode(sealed).map_err(|fault| Error::Damaged(name.into(), fault.to_string()))?)
+        self.open(
+            name,
+            &BASE64_STANDARD.decode(sealed).map_err(|fault| Error::Damaged(name.into(), fault.to_string()))?,
+        )
     }
 }

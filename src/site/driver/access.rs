@@ -129,11 +129,15 @@ impl Access {
     pub(super) fn resolve_read(&mut self, scope: &Scope) -> Result<(), String> {
         self.resolve(scope)?;
         match &self.route {
-            Route::Register(Register { table: Table::Coil, number: Some(_), .. }) => Err("a coil reads as a bit; remove `type`".into()),
+            Route::Register(Register { table: Table::Coil, number: Some(_), .. }) => {
+                Err("a coil reads as a bit; remove `type`".into())
+            }
             Route::Exchange { steps, .. } if steps.iter().any(|step| step.send.takes_value()) => {
                 Err("a read has no {value} to send; remove it".into())
             }
-            Route::Exchange { steps, field } if !steps.iter().flat_map(|step| &step.reply).any(|reply| reply.has(field)) => {
+            Route::Exchange { steps, field }
+                if !steps.iter().flat_map(|step| &step.reply).any(|reply| reply.has(field)) =>
+            {
                 Err(format!("no reply has a field {{{field}}}; add it, or name another with `field`"))
             }
             _ => Ok(()),
@@ -158,9 +162,15 @@ impl Access {
 
     fn resolve(&mut self, scope: &Scope) -> Result<(), String> {
         match (&mut self.route, self.exchange.take()) {
-            (Route::Register(_), _) if !scope.is_modbus => return Err("a text driver has no registers; use `send`".into()),
-            (Route::Exchange { .. }, _) if scope.is_modbus => return Err("a Modbus driver sends no text; name a register".into()),
-            (Route::Exchange { steps, .. }, Some(name)) => steps.clone_from(lookup("exchange", scope.exchanges, &name)?),
+            (Route::Register(_), _) if !scope.is_modbus => {
+                return Err("a text driver has no registers; use `send`".into());
+            }
+            (Route::Exchange { .. }, _) if scope.is_modbus => {
+                return Err("a Modbus driver sends no text; name a register".into());
+            }
+            (Route::Exchange { steps, .. }, Some(name)) => {
+                steps.clone_from(lookup("exchange", scope.exchanges, &name)?)
+            }
             _ => {}
         }
         Ok(())
@@ -208,7 +218,9 @@ impl Written {
             (true, Some(_)) => return Err("a bit has no `type`, except \"u16\" to write a raw value to a coil".into()),
         };
         let bits = self.bits.or(self.bit.map(|bit| [bit, bit]));
-        let width = number.filter(|number| !matches!(number, NumberType::F32 | NumberType::F64)).map_or(0, |n| n.registers() * 16);
+        let width = number
+            .filter(|number| !matches!(number, NumberType::F32 | NumberType::F64))
+            .map_or(0, |n| n.registers() * 16);
         if bits.is_some_and(|[low, high]| low > high || u16::from(high) >= width) {
             return Err("`bits` must be [lowest, highest] within an integer register, counting from 0".into());
         }
@@ -222,8 +234,12 @@ impl TryFrom<Written> for Access {
     type Error = String;
 
     fn try_from(written: Written) -> Result<Self, String> {
-        let tables =
-            [(Table::Holding, written.holding), (Table::Input, written.input), (Table::Coil, written.coil), (Table::Discrete, written.discrete)];
+        let tables = [
+            (Table::Holding, written.holding),
+            (Table::Input, written.input),
+            (Table::Coil, written.coil),
+            (Table::Discrete, written.discrete),
+        ];
         let registers: Vec<_> = tables.iter().filter_map(|(table, address)| Some((*table, (*address)?))).collect();
         let route = match (registers.as_slice(), &written.send, &written.exchange) {
             (&[(table, address)], None, None) => Route::Register(written.register(table, address)?),

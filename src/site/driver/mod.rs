@@ -240,11 +240,16 @@ impl Channel {
         let is_series = self.kind == Kind::Series;
         place.require(is_series == self.axis_unit.is_some(), "a series, and only a series, has an `axis_unit`")?;
         place.key("write").require(!is_series || self.write.is_none(), "a series can only be read")?;
-        place.key("range").require(self.range.is_none_or(|[low, high]| low < high), "write the range as [lowest, highest]")?;
+        place
+            .key("range")
+            .require(self.range.is_none_or(|[low, high]| low < high), "write the range as [lowest, highest]")?;
         let positive = self.resolution.is_none_or(|step| step.is_normal() && step > 0.0);
         place.key("resolution").require(positive, "resolution must be more than zero")?;
         let is_readable_switch = self.kind == Kind::Switch && self.read.is_some() && self.write.is_some();
-        place.key("pulse").require(self.pulse.is_none() || is_readable_switch, "only a switch that can be read and written can pulse")?;
+        place.key("pulse").require(
+            self.pulse.is_none() || is_readable_switch,
+            "only a switch that can be read and written can pulse",
+        )?;
 
         if let Some(read) = &mut self.read {
             place.key("read").check(read.resolve_read(scope))?;

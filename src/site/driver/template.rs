@@ -22,7 +22,8 @@ fn parts(template: &str) -> Result<Vec<Part<'_>>, String> {
             rest = &from_brace[2..];
         } else {
             let slot = from_brace.strip_prefix('{').and_then(|inside| inside.split_once('}'));
-            let (slot, after) = slot.ok_or_else(|| format!("{template:?} has an unmatched brace; double it to mean a brace"))?;
+            let (slot, after) =
+                slot.ok_or_else(|| format!("{template:?} has an unmatched brace; double it to mean a brace"))?;
             let (name, format) = slot.split_once(':').unwrap_or((slot, ""));
             parts.push(Part::Slot { name, format });
             rest = after;
@@ -56,9 +57,13 @@ impl Request {
         let mut text = String::new();
         for piece in &self.0 {
             let _infallible = match (piece, value) {
-                (Piece::Literal(literal), _) | (Piece::Value { .. }, Some(Field::Text(literal))) => text.write_str(literal),
+                (Piece::Literal(literal), _) | (Piece::Value { .. }, Some(Field::Text(literal))) => {
+                    text.write_str(literal)
+                }
                 (Piece::Address, _) => text.write_str(address),
-                (Piece::Value { decimals: Some(decimals) }, Some(Field::Number(number))) => write!(text, "{number:.decimals$}"),
+                (Piece::Value { decimals: Some(decimals) }, Some(Field::Number(number))) => {
+                    write!(text, "{number:.decimals$}")
+                }
                 (Piece::Value { decimals: None }, Some(Field::Number(number))) => write!(text, "{number}"),
                 (Piece::Value { .. }, _) => Ok(()),
             };
@@ -82,7 +87,9 @@ impl TryFrom<String> for Request {
             Part::Slot { .. } => None,
         };
         let pieces: Option<_> = parts(&template)?.into_iter().map(piece).collect();
-        pieces.map(Self).ok_or_else(|| format!("{template:?} has an unknown slot; use {{address}}, {{value}} or {{value:.2}}"))
+        pieces
+            .map(Self)
+            .ok_or_else(|| format!("{template:?} has an unknown slot; use {{address}}, {{value}} or {{value:.2}}"))
     }
 }
 
@@ -134,7 +141,9 @@ impl Reply {
                 _ if name == "address" && !text.eq_ignore_ascii_case(address) => return None,
                 SlotKind::Number => Field::Number(text.parse().ok()?),
                 SlotKind::Text => Field::Text(text.into()),
-                SlotKind::Numbers => Field::Numbers(text.split(',').map(|item| item.trim().parse().ok()).collect::<Option<_>>()?),
+                SlotKind::Numbers => {
+                    Field::Numbers(text.split(',').map(|item| item.trim().parse().ok()).collect::<Option<_>>()?)
+                }
             };
             fields.insert(name.clone(), field);
         }
@@ -157,7 +166,11 @@ impl TryFrom<String> for Reply {
                         "word" => (SlotKind::Text, "[!-~]+"),
                         "text" => (SlotKind::Text, "[ -~]*?"),
                         "numbers" => (SlotKind::Numbers, "[-+0-9.Ee, ]+"),
-                        _ => return Err(format!("`{format}` isn't a kind of field; use word, text, numbers, or none for a number")),
+                        _ => {
+                            return Err(format!(
+                                "`{format}` isn't a kind of field; use word, text, numbers, or none for a number"
+                            ));
+                        }
                     };
                     pattern += &format!("({shape})");
                     slots.push((name.into(), kind));
@@ -165,7 +178,8 @@ impl TryFrom<String> for Reply {
             }
         }
         let pattern = RegexBuilder::new(&(pattern + " *$")).unicode(false).size_limit(1 << 18).build();
-        let pattern = pattern.map_err(|_| format!("{template:.60?} is too long for a reply; shorten it with {{rest:text}}"))?;
+        let pattern =
+            pattern.map_err(|_| format!("{template:.60?} is too long for a reply; shorten it with {{rest:text}}"))?;
         Ok(Self { template, pattern, slots })
     }
 }

@@ -114,12 +114,26 @@ pub struct Interlock {
 pub enum Condition {
     Limit(Test),
     /// Once loaded, `above` is per second.
-    Rate { channel: String, above: Level, over: Time },
-    Disagreement { between: [String; 2], above: Level },
-    NoEffect { channel: String, rises_by: Level, within: Time },
+    Rate {
+        channel: String,
+        above: Level,
+        over: Time,
+    },
+    Disagreement {
+        between: [String; 2],
+        above: Level,
+    },
+    NoEffect {
+        channel: String,
+        rises_by: Level,
+        within: Time,
+    },
     RunTime(Time),
     /// Once loaded, `above` is in the channel's unit times seconds.
-    Total { channel: String, above: Level },
+    Total {
+        channel: String,
+        above: Level,
+    },
 }
 
 /// What must hold before a hazard is switched on, and for as long as it is live.
@@ -207,7 +221,9 @@ impl std::fmt::Display for Condition {
             Self::Limit(test) => test.fmt(f),
             Self::Rate { channel, above, over } => write!(f, "{channel} rises faster than {above} over {over}"),
             Self::Disagreement { between: [a, b], above } => write!(f, "{a} and {b} differ by more than {above}"),
-            Self::NoEffect { channel, rises_by, within } => write!(f, "{channel} rises by less than {rises_by} in {within}"),
+            Self::NoEffect { channel, rises_by, within } => {
+                write!(f, "{channel} rises by less than {rises_by} in {within}")
+            }
             Self::RunTime(limit) => write!(f, "on for longer than {limit}"),
             Self::Total { channel, above } => write!(f, "{channel} adds up to more than {above}"),
         }
@@ -228,7 +244,8 @@ impl Interlock {
 
     /// When it trips, in words.
     pub fn condition(&self) -> String {
-        let armed = if self.armed_while.is_empty() { String::new() } else { format!(" while {}", all_of(&self.armed_while)) };
+        let armed =
+            if self.armed_while.is_empty() { String::new() } else { format!(" while {}", all_of(&self.armed_while)) };
         format!("{}{armed}", self.trips_on)
     }
 }
@@ -278,7 +295,10 @@ impl Profile {
 
     /// The output that decides what a channel reads: the channel itself, or the one that it measures.
     pub fn output_behind(&self, channel: &str) -> Option<(&str, &Output)> {
-        let found = self.outputs.iter().find(|(name, output)| *name == channel || output.measured_by.as_deref() == Some(channel));
+        let found = self
+            .outputs
+            .iter()
+            .find(|(name, output)| *name == channel || output.measured_by.as_deref() == Some(channel));
         found.map(|(name, output)| (name.as_str(), output))
     }
 
@@ -296,7 +316,8 @@ impl Profile {
         let needs = self.permissives.values().flat_map(|permissive| &permissive.needs);
         let tests = needs.chain(self.steps.values().flat_map(|step| &step.verify)).chain(&self.rest.when);
         let measured = self.outputs.values().flat_map(|output| &output.measured_by);
-        let named = self.outputs.keys().chain(self.sensors.keys()).chain(measured).chain(tests.map(|test| &test.channel));
+        let named =
+            self.outputs.keys().chain(self.sensors.keys()).chain(measured).chain(tests.map(|test| &test.channel));
         named.map(String::as_str).chain(self.interlocks.values().flat_map(Interlock::channels))
     }
 }

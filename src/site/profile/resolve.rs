@@ -43,9 +43,14 @@ impl Profile {
             let place = self.place.key("hazards").key(name);
             place.identifier(name)?;
             place.key("category").find("hazard category", &self.catalogue, &hazard.category)?;
-            place.require(self.outputs_of(name).next().is_some(), format_args!("no output has `hazard = \"{name}\"`; mark them"))?;
+            place.require(
+                self.outputs_of(name).next().is_some(),
+                format_args!("no output has `hazard = \"{name}\"`; mark them"),
+            )?;
             let is_own = self.switches_of(name).next().is_some();
-            place.key("cutoff").require(is_own, format_args!("the cut-off must be an output with `hazard = \"{name}\"`"))?;
+            place
+                .key("cutoff")
+                .require(is_own, format_args!("the cut-off must be an output with `hazard = \"{name}\"`"))?;
         }
         Ok(())
     }
@@ -61,7 +66,9 @@ impl Profile {
             at_most(step.within, MAX_STEP_DEADLINE, &place.key("within"))?;
             place.key("within").require(step.within >= Time::millis(100), "give a step at least 100 ms")?;
         }
-        let known = |place: Place, steps: &[String]| steps.iter().try_for_each(|step| place.find("step", &self.steps, step).map(drop));
+        let known = |place: Place, steps: &[String]| {
+            steps.iter().try_for_each(|step| place.find("step", &self.steps, step).map(drop))
+        };
         self.place.key("sequences").find("sequence", &self.sequences, DEFAULT_SEQUENCE)?;
         for (name, sequence) in &self.sequences {
             let place = self.place.key("sequences").key(name);
@@ -77,7 +84,9 @@ impl Profile {
         for (name, interlock) in &mut self.interlocks {
             let place = self.place.key("interlocks").key(name);
             place.identifier(name)?;
-            place.key("protects").require(!interlock.protects.is_empty(), "name the hazards that it protects against")?;
+            place
+                .key("protects")
+                .require(!interlock.protects.is_empty(), "name the hazards that it protects against")?;
             for hazard in &interlock.protects {
                 place.key("protects").find("hazard", &self.hazards, hazard)?;
             }
@@ -109,7 +118,10 @@ impl Profile {
         }
         for name in self.channels().filter(|name| rig.channels[*name].spec.can_be_polled()) {
             let instrument = rig.instrument_of(name);
-            let remedy = format_args!("{name} would go stale between polls; poll `{}` at least twice in that time", instrument.name);
+            let remedy = format_args!(
+                "{name} would go stale between polls; poll `{}` at least twice in that time",
+                instrument.name
+            );
             self.place.key("stale_after").require(instrument.poll * 2 <= self.stale_after(name), remedy)?;
         }
         Ok(())
@@ -118,19 +130,32 @@ impl Profile {
 
 impl Output {
     fn resolve(&mut self, channel: &Channel, rig: &Rig, place: &Place) -> Result<(), Error> {
-        place.require(channel.spec.write.is_some(), format_args!("{} can't be written; remove it from the outputs", channel.name))?;
-        place.require(self.hazard.is_some() != self.risk.is_some(), "give the output's `hazard`, or its `risk` if it has none")?;
+        place.require(
+            channel.spec.write.is_some(),
+            format_args!("{} can't be written; remove it from the outputs", channel.name),
+        )?;
+        place.require(
+            self.hazard.is_some() != self.risk.is_some(),
+            "give the output's `hazard`, or its `risk` if it has none",
+        )?;
         let is_modest = self.risk.is_none_or(|risk| (Risk::R2..=Risk::R3).contains(&risk));
         place.key("risk").require(is_modest, "an output without a hazard is R2 or R3; for more, name its `hazard`")?;
         for (key, level) in [("min", &mut self.min), ("max", &mut self.max), ("off", &mut self.off)] {
             level.iter_mut().try_for_each(|level| place.key(key).check(level.resolve(channel)))?;
         }
         if channel.unit.is_some() {
-            let (min, max) = self.min.as_ref().zip(self.max.as_ref()).ok_or_else(|| place.error("give the output's `min` and `max`"))?;
+            let (min, max) = self
+                .min
+                .as_ref()
+                .zip(self.max.as_ref())
+                .ok_or_else(|| place.error("give the output's `min` and `max`"))?;
             place.key("max").require(min.value <= max.value, "`max` is below `min`; swap them")?;
             if let Some([low, high]) = channel.spec.range {
                 let fits = low <= min.value.min(self.off()) && max.value.max(self.off()) <= high;
-                place.require(fits, format_args!("the instrument only takes {} to {}", channel.show(low), channel.show(high)))?;
+                place.require(
+                    fits,
+                    format_args!("the instrument only takes {} to {}", channel.show(low), channel.show(high)),
+                )?;
             }
         } else {
             place.require(self.min.is_none() && self.max.is_none(), "a switch has no `min` or `max`; remove them")?;
@@ -143,8 +168,14 @@ impl Output {
         }
         if let Some(watchdog) = self.watchdog {
             let place = place.key("watchdog");
-            place.require(channel.spec.pulse.is_some() && self.off() == 0.0, "this output's driver has no `pulse` to make a watchdog of")?;
-            place.require(watchdog >= Time::seconds(1), "a watchdog under 1 s would trip on one lost frame; lengthen it")?;
+            place.require(
+                channel.spec.pulse.is_some() && self.off() == 0.0,
+                "this output's driver has no `pulse` to make a watchdog of",
+            )?;
+            place.require(
+                watchdog >= Time::seconds(1),
+                "a watchdog under 1 s would trip on one lost frame; lengthen it",
+            )?;
             at_most(watchdog, MAX_STALENESS, &place)?;
         }
         Ok(())
@@ -172,22 +203,34 @@ impl Interlock {
                 hysteresis_unit = unit_of(a)?;
                 at.check(above.resolve_difference(hysteresis_unit.as_ref()))?;
             }
-            Condition::NoEffect { channel, rises_by, .. } => at.check(rises_by.resolve_difference(unit_of(channel)?.as_ref()))?,
+            Condition::NoEffect { channel, rises_by, .. } => {
+                at.check(rises_by.resolve_difference(unit_of(channel)?.as_ref()))?
+            }
             Condition::RunTime(_) => {}
             Condition::Total { channel, above } => {
-                let total = above.quantity().zip(unit_of(channel)?).and_then(|(total, rate)| total.spread_over_a_second().difference_in(&rate).ok());
-                above.value = total.filter(|total| *total > 0.0).ok_or_else(|| at.error("the channel must be a rate, such as sccm, and the limit its total, such as \"20 L\""))?;
+                let total = above
+                    .quantity()
+                    .zip(unit_of(channel)?)
+                    .and_then(|(total, rate)| total.spread_over_a_second().difference_in(&rate).ok());
+                above.value = total.filter(|total| *total > 0.0).ok_or_else(|| {
+                    at.error("the channel must be a rate, such as sccm, and the limit its total, such as \"20 L\"")
+                })?;
             }
         }
         let needs_arming = matches!(self.trips_on, Condition::NoEffect { .. } | Condition::RunTime(_));
         place.require(!needs_arming || !self.armed_while.is_empty(), "say with `while` when the clock runs")?;
-        self.hysteresis.iter_mut().try_for_each(|gap| place.key("hysteresis").check(gap.resolve_difference(hysteresis_unit.as_ref())))
+        self.hysteresis
+            .iter_mut()
+            .try_for_each(|gap| place.key("hysteresis").check(gap.resolve_difference(hysteresis_unit.as_ref())))
     }
 }
 
 fn sensor<'a>(name: &str, rig: &'a Rig, place: &Place) -> Result<&'a Channel, Error> {
     let channel = place.find("channel", &rig.channels, name)?;
-    place.require(channel.spec.can_be_polled(), format_args!("{name} can't be watched; name a channel that can be polled"))?;
+    place.require(
+        channel.spec.can_be_polled(),
+        format_args!("{name} can't be watched; name a channel that can be polled"),
+    )?;
     Ok(channel)
 }
 
@@ -199,7 +242,10 @@ fn test(test: &mut Test, rig: &Rig, place: &Place) -> Result<(), Error> {
         Relation::Below => test.level.value > low,
         Relation::Is => true,
     });
-    place.require(reachable, format_args!("\"{test}\" is beyond what the sensor can read; choose a limit within its range"))
+    place.require(
+        reachable,
+        format_args!("\"{test}\" is beyond what the sensor can read; choose a limit within its range"),
+    )
 }
 
 fn tests(all: &mut [Test], rig: &Rig, place: &Place) -> Result<(), Error> {
