@@ -47,11 +47,12 @@ pub fn run(folder: &Path, output: Output) -> anyhow::Result<()> {
             profile.stale_after
         );
         format!(
-            "# Safety report for {}\n\n## Hazards\n\n{}\n## Causes and effects\n\nNumbers give the order of the steps.\n\n{}\n{always}\n\n## Safe steps\n\n{}\n{rest}",
+            "# Safety report for {}\n\n## Hazards\n\n{}\n## Causes and effects\n\nNumbers give the order of the steps.\n\n{}\n{always}\n\n## Safe steps\n\n{}\n{rest}\n\n## Instruments\n\n{}",
             site.config.callee,
             hazards(&site),
             matrix(&site, &causes),
-            steps(&site)
+            steps(&site),
+            instruments(&site),
         )
     })
 }
@@ -144,6 +145,14 @@ fn steps(site: &Site) -> String {
         ]
     });
     markdown(["Step", "Sets", "Verified by", "Within", "Otherwise"].map(String::from).into(), rows)
+}
+
+fn instruments(site: &Site) -> String {
+    let rows = site.rig.instruments.values().map(|unit| {
+        let status = json!(unit.driver.status).as_str().unwrap_or_default().replace('-', " ");
+        vec![unit.name.clone(), unit.driver.model.clone(), unit.bus.clone(), status]
+    });
+    markdown(["Instrument", "Model", "Bus", "Its driver is"].map(String::from).into(), rows)
 }
 
 /// A table whose columns line up in a terminal too.

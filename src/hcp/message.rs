@@ -29,10 +29,6 @@ impl Envelope {
         let hcp_version = super::VERSION.into();
         Self { hcp_version, message_id: id.to_string(), timestamp, session_id, kind: kind.into(), payload }
     }
-
-    pub fn is_event(&self, event_type: &str) -> bool {
-        self.kind == "event" && self.payload["event_type"] == event_type
-    }
 }
 
 /// An envelope and its addressee.

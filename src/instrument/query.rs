@@ -141,3 +141,24 @@ fn resynchronise<T>(link: &mut Link, instrument: &Instrument, outcome: Result<T,
     }
     outcome
 }
+
+#[cfg(test)]
+mod tests {
+    use tokio::io::AsyncReadExt;
+
+    use super::*;
+    use crate::site::example;
+
+    #[tokio::test(start_paused = true)]
+    async fn nothing_reaches_the_wire_without_a_permit() {
+        let site = example::site(1.0);
+        for channel in ["furnace.setpoint", "hydrogen.setpoint"] {
+            let (instrument, (ours, mut theirs)) = (site.rig.instrument_of(channel), tokio::io::duplex(64));
+            let mut link = Link::over(site.rig.buses[&instrument.bus].clone(), ours);
+            let access = site.rig.channels[channel].spec.write.as_ref().unwrap();
+            assert_eq!(write(&mut link, instrument, access, 50.0, || false).await, Err(Error::NoPermit));
+            drop(link);
+            assert_eq!(theirs.read_to_end(&mut Vec::new()).await.unwrap(), 0);
+        }
+    }
+}

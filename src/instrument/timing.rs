@@ -16,10 +16,13 @@ const SCHEDULING: Duration = Duration::from_millis(2);
 pub fn detection(site: &Site, channel: &str) -> Duration {
     let instrument = site.rig.instrument_of(channel);
     let rounds: Duration = on_bus_of(site, instrument).map(|unit| total(site, unit, &round_of(site, unit).1)).sum();
-    // Each output on the bus may have an order under way: a read and a write, in either order.
-    let orders: Duration =
-        outputs_on_bus_of(site, instrument).map(|output| read_time(site, output) + write_time(site, output)).sum();
-    instrument.poll.max(rounds) + rounds + orders
+    // An order is a read and a write. Every watchdog may be due, and the task that holds an instrument gives one at a time.
+    let order = |output: &Channel| read_time(site, output) + write_time(site, output);
+    let outputs = || outputs_on_bus_of(site, instrument);
+    let feeds: Duration =
+        outputs().filter(|output| site.profile.outputs[&output.name].watchdog.is_some()).map(order).sum();
+    let longest_on = |unit: &Instrument| outputs().filter(|output| output.instrument == unit.name).map(order).max();
+    instrument.poll.max(rounds) + rounds + feeds + on_bus_of(site, instrument).filter_map(longest_on).sum::<Duration>()
 }
 
 /// From deciding on a safe command to its first byte: the longest exchange that may be under way.

@@ -13,6 +13,8 @@ use serde::{Deserialize, Serialize};
 
 const MAX_LENGTH: usize = 500;
 const MAX_DEPTH: u16 = 24;
+/// CEL's parser recurses with large frames before it notices that it is too deep.
+const PARSER_STACK_BYTES: usize = 64 << 20;
 
 static FUNCTIONS: LazyLock<Context<'static, 'static>> = LazyLock::new(|| {
     let mut context = Context::default();
@@ -71,9 +73,10 @@ impl Expr {
 }
 
 /// Makes every number a float, since CEL won't mix them, and `a.b` one name. Collects the names.
-fn simplify(tree: &mut IdedExpr, names: &mut BTreeSet<String>) -> Result<(), &'static str> {
+fn simplify(tree: &mut IdedExpr, names: &mut BTreeSet<String>, depth: u16) -> Result<(), &'static str> {
     const ALLOWED: &str = "only numbers, names, operators, abs, round, min and max are allowed";
     match &mut tree.expr {
+        _ if depth > MAX_DEPTH => return Err("it is nested too deeply; split the step"),
         Node::Literal(LiteralValue::Int(whole)) => {
             tree.expr = Node::Literal(LiteralValue::Double((**whole as f64).into()));
         }
@@ -85,7 +88,9 @@ fn simplify(tree: &mut IdedExpr, names: &mut BTreeSet<String>) -> Result<(), &'s
             names.insert(name.clone());
             tree.expr = Node::Ident(name);
         }
-        Node::Call(call) if call.target.is_none() => call.args.iter_mut().try_for_each(|arg| simplify(arg, names))?,
+        Node::Call(call) if call.target.is_none() => {
+            call.args.iter_mut().try_for_each(|arg| simplify(arg, names, depth + 1))?
+        }
         _ => return Err(ALLOWED),
     }
     Ok(())
@@ -98,14 +103,24 @@ impl FromStr for Expr {
         if text.len() > MAX_LENGTH {
             return Err(format!("an expression may have {MAX_LENGTH} characters; split the step"));
         }
-        let mut tree = cel::parser::Parser::new().max_recursion_depth(MAX_DEPTH).parse(text).map_err(|faults| {
-            let cause = faults.errors.first().map(|fault| fault.msg.as_str()).unwrap_or_default();
-            format!("\"{text}\" is neither a quantity nor an expression: {cause:.120}")
-        })?;
-        let mut names = BTreeSet::new();
-        simplify(&mut tree, &mut names).map_err(|cause| format!("in `{text}`: {cause}"))?;
-        Ok(Self(Arc::new(Parsed { text: text.into(), tree, names })))
+        let parsed = std::thread::scope(|scope| {
+            let parser = std::thread::Builder::new().stack_size(PARSER_STACK_BYTES).spawn_scoped(scope, || parse(text));
+            parser.ok().and_then(|parser| parser.join().ok())
+        });
+        parsed
+            .unwrap_or_else(|| Err(format!("`{text}` couldn't be parsed; simplify it")))
+            .map(|parsed| Self(Arc::new(parsed)))
     }
+}
+
+fn parse(text: &str) -> Result<Parsed, String> {
+    let mut tree = cel::parser::Parser::new().max_recursion_depth(MAX_DEPTH).parse(text).map_err(|faults| {
+        let cause = faults.errors.first().map(|fault| fault.msg.as_str()).unwrap_or_default();
+        format!("\"{text}\" is neither a quantity nor an expression: {cause:.120}")
+    })?;
+    let mut names = BTreeSet::new();
+    simplify(&mut tree, &mut names, 0).map_err(|cause| format!("in `{text}`: {cause}"))?;
+    Ok(Parsed { text: text.into(), tree, names })
 }
 
 impl fmt::Display for Expr {
@@ -148,7 +163,7 @@ mod tests {
     #[test]
     fn anything_unbounded_or_malformed_is_refused() {
         let deep = format!("{}1{}", "(".repeat(200), ")".repeat(200));
-        for text in ["[1, 2].all(x, x > 0)", "'a' + 'b'", "1 +", "", "a.b.c", &deep] {
+        for text in ["[1, 2].all(x, x > 0)", "'a' + 'b'", "1 +", "", "a.b.c", &deep, &["1"; 240].join("+")] {
             assert!(text.parse::<Expr>().is_err(), "{text}");
         }
     }

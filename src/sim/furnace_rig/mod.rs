@@ -29,7 +29,7 @@ use super::rig::Rig;
 const FURNACE: Cable = Cable { name: "furnace", baud: 9600, framing: Framing::ModbusRtu };
 const GAS: Cable = Cable { name: "gas", baud: 19_200, framing: Framing::Text(b"\r") };
 const GAUGE: Cable = Cable { name: "gauge", baud: 9600, framing: Framing::Text(pfeiffer::TERMINATORS) };
-const RELAYS: Cable = Cable { name: "relays", baud: 9600, framing: Framing::ModbusRtu };
+const RELAYS: Cable = Cable { name: "relays", baud: 38400, framing: Framing::ModbusRtu };
 const ANALOG: Cable = Cable { name: "analog", baud: 9600, framing: Framing::ModbusRtu };
 const SPECTROMETER: Cable = Cable { name: "spectrometer", baud: 115_200, framing: Framing::Text(b"\n") };
 

@@ -1,0 +1,106 @@
+//! A lab for one test: a site, its simulators, its daemon and a caller.
+
+pub mod broker;
+pub mod caller;
+mod site;
+
+use std::time::{Duration, Instant};
+
+use serde_json::{Value, json};
+
+pub use self::site::{Site, labharness};
+use self::{broker::Vhost, caller::Caller};
+
+pub const PROFILE: &str = "safety-profiles/cvd-furnace.toml";
+/// Generous, since the model plans at the lowest priority beside other tests.
+const PATIENCE: Duration = Duration::from_secs(400);
+
+#[track_caller]
+pub fn until<T>(what: &str, mut find: impl FnMut() -> Option<T>) -> T {
+    let deadline = Instant::now() + PATIENCE;
+    loop {
+        if let Some(found) = find() {
+            return found;
+        }
+        assert!(Instant::now() < deadline, "gave up waiting for {what}");
+        std::thread::sleep(Duration::from_millis(20));
+    }
+}
+
+/// A `furnace-process` task from skills, each with at most one argument.
+pub fn steps(steps: &[(&str, &str, f64)]) -> Value {
+    let step = |(skill, name, value): &(&str, &str, f64)| json!({"skill": skill, "args": if name.is_empty() { json!({}) } else { json!({*name: value}) }});
+    json!({"capability": "furnace-process", "intent": "as in the steps", "inputs": {"steps": steps.iter().map(step).collect::<Vec<_>>()}})
+}
+
+pub const ARGON: (&str, &str, f64) = ("flow_argon", "flow", 50.0);
+pub const HYDROGEN: (&str, &str, f64) = ("flow_hydrogen", "flow", 10.0);
+pub const READ: (&str, &str, f64) = ("read_temperature", "", 0.0);
+pub const LONG_HOLD: (&str, &str, f64) = ("wait", "duration", 15.0 * 3600.0);
+
+pub fn heat(temperature: f64) -> (&'static str, &'static str, f64) {
+    ("heat_furnace", "temperature", temperature)
+}
+
+pub struct Lab {
+    pub site: Site,
+    pub caller: Caller,
+    pub vhost: Vhost,
+}
+
+impl Lab {
+    pub fn start() -> Self {
+        Self::start_with(|_| ())
+    }
+
+    /// `prepare` may change the site before anything runs.
+    pub fn start_with(prepare: impl FnOnce(&mut Site)) -> Self {
+        Self::start_on(Vhost::new(), 120, prepare)
+    }
+
+    pub fn start_on(vhost: Vhost, speed: u32, prepare: impl FnOnce(&mut Site)) -> Self {
+        let mut site = Site::simulated(
+            speed,
+            &["--broker", &vhost.url("box"), "--callee", "box", "--caller", "alpha=alpha", "--caller", "beta=beta"],
+        );
+        prepare(&mut site);
+        site.start_simulators();
+        site.start_daemon();
+        Self { caller: Caller::connect(&vhost, "alpha"), site, vhost }
+    }
+
+    /// Submits a task, approves it if need be, and gives the answer.
+    pub fn answer(&self, task: &Value) -> Value {
+        let sent = self.caller.submit(task);
+        until("an answer", || {
+            if let Some(session) =
+                self.site.session_waiting_for("approval").filter(|session| session["state"] == "PENDING")
+            {
+                self.site.ok(&["approve", session["session_id"].as_str().unwrap()]);
+            }
+            self.caller.answer_to(&sent)
+        })
+    }
+
+    /// Gives the session's id.
+    pub fn accepted(&self, task: &Value) -> String {
+        let answer = self.answer(task);
+        assert_eq!(answer["type"], "task_accepted", "{answer}");
+        answer["session_id"].as_str().unwrap().into()
+    }
+
+    /// Starts these steps and a long hold, and returns once the hold has begun.
+    pub fn holding(&self, first: &[(&str, &str, f64)]) -> String {
+        let session = self.accepted(&steps(&[first, &[LONG_HOLD]].concat()));
+        self.caller.wait_for(&session, |message| message["payload"]["data"]["stage"] == "wait");
+        session
+    }
+
+    /// Checks that the task failed for safety's sake, and that `cause` is the first of those latched.
+    #[track_caller]
+    pub fn assert_tripped(&self, session: &str, cause: &str) {
+        let result = self.caller.result(session, "FAILED");
+        assert_eq!(result["error_code"], "safety_violation", "{result}");
+        assert_eq!(self.site.latched().first().map(String::as_str), Some(cause), "{result}");
+    }
+}

@@ -1,0 +1,199 @@
+//! A site in a temporary folder, and the processes that run it.
+
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader, Write};
+use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
+use std::process::{Child, Command, ExitStatus, Output, Stdio};
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use super::until;
+
+pub fn labharness() -> Command {
+    Command::new(env!("CARGO_BIN_EXE_labharness"))
+}
+
+pub struct Site {
+    folder: TempDir,
+    /// For the daemon.
+    pub environment: Vec<(&'static str, PathBuf)>,
+    simulators: Option<Child>,
+    daemon: Option<Child>,
+}
+
+impl Site {
+    pub fn init(options: &[&str]) -> Self {
+        let site =
+            Self { folder: tempfile::tempdir().unwrap(), environment: Vec::new(), simulators: None, daemon: None };
+        site.ok(&[&["init", "cvd-furnace"], options].concat());
+        site
+    }
+
+    pub fn simulated(speed: u32, options: &[&str]) -> Self {
+        Self::init(&[&["--simulated", "--speed", &speed.to_string()], options].concat())
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    pub fn read(&self, name: &str) -> String {
+        fs::read_to_string(self.path(name)).unwrap()
+    }
+
+    pub fn edit(&self, name: &str, from: &str, to: &str) {
+        assert!(self.read(name).contains(from), "{name} lacks {from}");
+        fs::write(self.path(name), self.read(name).replacen(from, to, 1)).unwrap();
+    }
+
+    pub fn command(&self, arguments: &[&str]) -> Command {
+        let mut command = labharness();
+        command.arg("--site").arg(self.folder.path()).args(arguments).envs(self.environment.clone());
+        command
+    }
+
+    /// Standard output, of a command that must succeed.
+    #[track_caller]
+    pub fn ok(&self, arguments: &[&str]) -> String {
+        let Output { status, stdout, stderr } = self.command(arguments).output().unwrap();
+        assert!(status.success(), "{arguments:?}: {}", String::from_utf8_lossy(&stderr));
+        String::from_utf8(stdout).unwrap()
+    }
+
+    /// Standard error, of a command that must exit with 1.
+    #[track_caller]
+    pub fn fails(&self, arguments: &[&str]) -> String {
+        let Output { status, stdout, stderr } = self.command(arguments).output().unwrap();
+        assert_eq!(status.code(), Some(1), "{arguments:?}: {}", String::from_utf8_lossy(&stdout));
+        String::from_utf8(stderr).unwrap()
+    }
+
+    #[track_caller]
+    pub fn json(&self, arguments: &[&str]) -> Value {
+        serde_json::from_str(&self.ok(&[arguments, &["--json"]].concat())).unwrap()
+    }
+
+    fn start(&self, command: &str) -> Child {
+        let log = File::options().create(true).append(true).open(self.path(&format!("{command}.log"))).unwrap();
+        let mut child = self.command(&[command]).stdout(Stdio::piped()).stderr(log).spawn().unwrap();
+        let mut line = String::new();
+        BufReader::new(child.stdout.as_mut().unwrap()).read_line(&mut line).unwrap();
+        assert!(line.starts_with("ready"), "{}", self.read(&format!("{command}.log")));
+        child
+    }
+
+    pub fn start_simulators(&mut self) {
+        self.simulators = Some(self.start("sim"));
+    }
+
+    pub fn start_daemon(&mut self) {
+        self.daemon = Some(self.start("run"));
+    }
+
+    pub fn daemon_id(&self) -> Pid {
+        Pid::from_raw(self.daemon.as_ref().unwrap().id() as i32)
+    }
+
+    /// The model's process, once the daemon has started one.
+    pub fn model_id(&self) -> Option<Pid> {
+        let threads = fs::read_dir(format!("/proc/{}/task", self.daemon_id())).unwrap();
+        let mut children = threads.filter_map(|thread| fs::read_to_string(thread.ok()?.path().join("children")).ok());
+        let child = children.find_map(|list| list.trim().parse().ok())?;
+        fs::read_to_string(format!("/proc/{child}/cmdline")).ok()?.contains("serve").then_some(Pid::from_raw(child))
+    }
+
+    pub fn signal_daemon(&self, signal: Signal) {
+        kill(self.daemon_id(), signal).unwrap();
+    }
+
+    pub fn daemon_exit(&mut self) -> ExitStatus {
+        let mut daemon = self.daemon.take().unwrap();
+        until("the daemon to exit", || daemon.try_wait().unwrap())
+    }
+
+    pub fn kill_daemon(&mut self) {
+        self.signal_daemon(Signal::SIGKILL);
+        self.daemon_exit();
+    }
+
+    pub fn latched(&self) -> Vec<String> {
+        serde_json::from_value(self.json(&["status"])["latched"].take()).unwrap()
+    }
+
+    pub fn session_waiting_for(&self, whom: &str) -> Option<Value> {
+        self.json(&["status"])["sessions"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .find(|session| session["waiting_for"] == whom)
+            .cloned()
+    }
+
+    /// Asks the simulators directly.
+    pub fn sim(&self, request: Value) -> Value {
+        let mut stream = UnixStream::connect(self.path("sim/control.sock")).unwrap();
+        stream.write_all(format!("{request}\n").as_bytes()).unwrap();
+        let reply: Value = serde_json::from_str(&BufReader::new(stream).lines().next().unwrap().unwrap()).unwrap();
+        assert!(reply.get("error").is_none(), "{reply}");
+        reply
+    }
+
+    pub fn fault(&self, name: &str, on: bool) {
+        self.sim(json!({"op": "fault", "name": name, "on": on}));
+    }
+
+    pub fn truth(&self, channel: &str) -> f64 {
+        self.sim(json!({"op": "state"}))[channel].as_f64().unwrap_or_else(|| panic!("no channel {channel}"))
+    }
+
+    #[track_caller]
+    pub fn until_true(&self, channel: &str, holds: impl Fn(f64) -> bool) {
+        until(channel, || holds(self.truth(channel)).then_some(()));
+    }
+
+    /// Waits until no heat, hydrogen or vacuum is being applied.
+    #[track_caller]
+    pub fn until_safe(&self) {
+        for channel in
+            ["heater.contactor", "hydrogen_valve.open", "pump.running", "true.heater_power", "true.hydrogen_flow"]
+        {
+            self.until_true(channel, |value| value < 0.01);
+        }
+    }
+
+    /// The simulators' write log.
+    pub fn log(&self) -> Vec<Value> {
+        // The log is written out before any request is answered.
+        self.sim(json!({"op": "state"}));
+        self.read("sim/log.jsonl")
+            .split_inclusive('\n')
+            .filter(|line| line.ends_with('\n'))
+            .map(|line| serde_json::from_str(line).unwrap())
+            .collect()
+    }
+
+    /// The values that the daemon has written to a channel, without keep-alives or repeats.
+    pub fn written(&self, channel: &str) -> Vec<f64> {
+        let is_write = |line: &&Value| line["channel"] == channel && line.as_object().unwrap().len() == 3;
+        let mut values: Vec<_> =
+            self.log().iter().filter(is_write).map(|line| line["value"].as_f64().unwrap()).collect();
+        values.dedup();
+        values
+    }
+}
+
+impl Drop for Site {
+    fn drop(&mut self) {
+        for mut child in [self.daemon.take(), self.simulators.take()].into_iter().flatten() {
+            let _ = child.kill();
+            let _ = child.wait();
+        }
+        if std::thread::panicking() {
+            println!("The daemon's log:\n{}", fs::read_to_string(self.path("run.log")).unwrap_or_default());
+        }
+    }
+}

@@ -1,0 +1,12 @@
+//! Tests of the real binary, with simulated instruments on serial ports, a private RabbitMQ and the real model.
+//!
+//! Outcomes at the bench are judged by the simulators' own state and write log, never by the daemon's report.
+
+mod commands;
+mod data_classes;
+mod experiments;
+mod interlocks;
+mod lab;
+mod own_failures;
+mod proof;
+mod protocol;
