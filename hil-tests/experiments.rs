@@ -106,7 +106,7 @@ fn hydrogen_waits_for_its_purge_and_for_a_person_after_a_restart() {
 
     lab.site.start_daemon();
     assert_eq!(lab.site.session_waiting_for("operator").unwrap()["state"], "PAUSED");
-    lab.site.until_true("argon_valve.open", |open| open == 0.0);
+    until("the purge to end", || (lab.site.json(&["status"])["guard"] == "watching").then_some(()));
     assert_eq!(lab.site.written("hydrogen_valve.open"), [0.0, 1.0, 0.0]);
     lab.site.ok(&["resume", &session]);
     lab.site.until_true("true.hydrogen_flow", |flow| flow > 9.0);

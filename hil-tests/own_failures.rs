@@ -174,7 +174,7 @@ fn a_hung_model_holds_up_nothing_but_its_own_task() {
     let session = lab.holding(&[heat(100.0)]);
     let worded =
         lab.caller.submit(&json!({"capability": "furnace-process", "intent": "Read the pressure", "inputs": {}}));
-    let model = until("the model's process", || lab.site.model_id());
+    let model = until("the model's process", || model_of(lab.site.daemon_id()));
     kill(model, Signal::SIGSTOP).unwrap();
     lab.site.ok(&["sim", "set", "tube.temperature", "1100"]);
     lab.site.until_safe();
@@ -183,5 +183,5 @@ fn a_hung_model_holds_up_nothing_but_its_own_task() {
         until("the rejection", || lab.caller.answer_to(&worded))["payload"]["reason_code"],
         "resource_unavailable"
     );
-    assert_eq!(lab.site.model_id(), None);
+    assert_eq!(model_of(lab.site.daemon_id()), None);
 }

@@ -1,1 +1,45 @@
-fn main() {}
+//! Measures the guard on the real binary. `docs/performance.md` has the method and the figures.
+//!
+//! ```text
+//! cargo bench --bench safety -- idle [TRIPS]      response times, beside a bare loop
+//! cargo bench --bench safety -- loaded [TRIPS]    the same while the model uses every core
+//! cargo bench --bench safety -- soak [MINUTES]    a long task with noise and lost frames
+//! ```
+
+#[allow(dead_code, unused_imports, reason = "the tests use more of it")]
+#[path = "../../hil-tests/lab/mod.rs"]
+mod lab;
+mod soak;
+mod trips;
+
+use std::time::Duration;
+
+use nix::unistd::Pid;
+
+fn main() {
+    let arguments: Vec<_> = std::env::args().skip(1).filter(|argument| !argument.starts_with("--")).collect();
+    let count = |default| arguments.get(1).map_or(default, |count| count.parse().expect("a whole number"));
+    match arguments.first().map(String::as_str) {
+        Some("idle") => trips::measure(count(1000), false),
+        Some("loaded") => trips::measure(count(1000), true),
+        Some("soak") => soak::run(Duration::from_secs(60 * count(30) as u64)),
+        _ => println!("give one of: idle [TRIPS], loaded [TRIPS], soak [MINUTES]"),
+    }
+}
+
+/// A process's CPU time so far, and the most memory that it has held, in MB.
+fn usage(process: Pid) -> (Duration, f64) {
+    let read = |name: &str| std::fs::read_to_string(format!("/proc/{process}/{name}")).unwrap();
+    let centiseconds: u64 = read("stat")
+        .rsplit(") ")
+        .next()
+        .unwrap()
+        .split(' ')
+        .skip(11)
+        .take(2)
+        .map(|ticks| ticks.parse::<u64>().unwrap())
+        .sum();
+    let peak_kb: f64 =
+        read("status").split("VmHWM:").nth(1).unwrap().split_whitespace().next().unwrap().parse().unwrap();
+    (Duration::from_millis(centiseconds * 10), peak_kb * 1024.0 / 1e6)
+}

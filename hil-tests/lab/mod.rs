@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
-pub use self::site::{Site, labharness};
+pub use self::site::{Site, labharness, model_of};
 use self::{broker::Vhost, caller::Caller};
 
 pub const PROFILE: &str = "safety-profiles/cvd-furnace.toml";

@@ -17,6 +17,14 @@ pub fn labharness() -> Command {
     Command::new(env!("CARGO_BIN_EXE_labharness"))
 }
 
+/// The model's process, once `parent` has started one.
+pub fn model_of(parent: Pid) -> Option<Pid> {
+    let threads = fs::read_dir(format!("/proc/{parent}/task")).unwrap();
+    let mut children = threads.filter_map(|thread| fs::read_to_string(thread.ok()?.path().join("children")).ok());
+    let child = children.find_map(|list| list.trim().parse().ok())?;
+    fs::read_to_string(format!("/proc/{child}/cmdline")).ok()?.contains("serve").then_some(Pid::from_raw(child))
+}
+
 pub struct Site {
     folder: TempDir,
     /// For the daemon.
@@ -96,14 +104,6 @@ impl Site {
 
     pub fn daemon_id(&self) -> Pid {
         Pid::from_raw(self.daemon.as_ref().unwrap().id() as i32)
-    }
-
-    /// The model's process, once the daemon has started one.
-    pub fn model_id(&self) -> Option<Pid> {
-        let threads = fs::read_dir(format!("/proc/{}/task", self.daemon_id())).unwrap();
-        let mut children = threads.filter_map(|thread| fs::read_to_string(thread.ok()?.path().join("children")).ok());
-        let child = children.find_map(|list| list.trim().parse().ok())?;
-        fs::read_to_string(format!("/proc/{child}/cmdline")).ok()?.contains("serve").then_some(Pid::from_raw(child))
     }
 
     pub fn signal_daemon(&self, signal: Signal) {

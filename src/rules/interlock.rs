@@ -237,5 +237,8 @@ mod tests {
         assert!(matches!(trial.watch.verdict, Verdict::Wait(_)));
         trial.run(2.0, argon(50.0));
         assert!(matches!(trial.watch.verdict, Verdict::Clear));
+        trial.run(0.2, argon(0.0));
+        trial.run(599.0, argon(50.0));
+        assert!(matches!(trial.watch.verdict, Verdict::Wait(_)), "a gap within the debounce breaks it too");
     }
 }

@@ -18,11 +18,10 @@ impl PermissiveWatch {
             return doubt.into();
         }
         if let Some(unmet) = senses.refute(&rule.needs) {
-            if senses.now < *self.unmet_since.get_or_insert(senses.now) + rule.debounce.0 {
-                return Verdict::Wait(unmet.message);
-            }
+            // The debounce puts off a trip, but any gap breaks a purge.
             self.held_since = None;
-            return Verdict::Unmet(unmet);
+            let has_lasted = senses.now >= *self.unmet_since.get_or_insert(senses.now) + rule.debounce.0;
+            return if has_lasted { Verdict::Unmet(unmet) } else { Verdict::Wait(unmet.message) };
         }
         self.unmet_since = None;
         if senses.now < *self.held_since.get_or_insert(senses.now) + senses.site.real(rule.held_for.0) {
