@@ -85,7 +85,12 @@ fn t3_is_encrypted_at_rest_and_survives_a_restart() {
     lab.site.kill_daemon();
     lab.site.start_daemon();
     let token = lab.caller.result(&session, "COMPLETED")["session_token"].as_str().unwrap().to_owned();
-    for text in ["nightjar", "\"value\":47.25", "\"flow\":47.25", "x (cm⁻¹)", "elapsed (s)", &token] {
+    lab.site.ok(&["estop"]);
+    let trip = until("the trip's record", || {
+        lab.site.command(&["safety", "trip"]).output().ok().filter(|output| output.status.success())
+    });
+    assert!(String::from_utf8(trip.stdout).unwrap().contains(",47.25]"));
+    for text in ["nightjar", ",47.25]", "\"value\":47.25", "\"flow\":47.25", "x (cm⁻¹)", "elapsed (s)", &token] {
         assert!(!any_file_holds(&lab.site.path("state"), text) && !lab.site.read("run.log").contains(text), "{text}");
     }
     assert!(lab.site.ok(&["artifact", &session, "spectrum-1.csv"]).contains("x (cm⁻¹)"));

@@ -142,3 +142,15 @@ fn the_rig_stays_busy_while_it_cools_and_then_runs_the_next_task() {
         (vec![0.0, 50.0, 0.0], vec![0.0, 1.0, 0.0])
     );
 }
+
+#[test]
+fn a_resumed_task_does_not_inherit_the_cooling_gas() {
+    let mut lab = Lab::start();
+    lab.holding(&[heat(350.0)]);
+    lab.site.kill_daemon();
+    lab.site.ok(&["safe-state"]);
+    assert_eq!(lab.site.truth("argon.setpoint"), 200.0);
+    lab.site.start_daemon();
+    lab.site.until_true("heater.contactor", |closed| closed == 1.0);
+    assert_eq!([lab.site.truth("argon.setpoint"), lab.site.truth("argon_valve.open")], [0.0, 0.0]);
+}

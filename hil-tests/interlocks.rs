@@ -71,8 +71,7 @@ fn over_temperature_latches_across_a_restart_until_it_clears_and_is_reset() {
     lab.site.ok(&["sim", "set", "furnace.temperature", "1100"]);
     lab.site.until_safe();
     lab.assert_tripped(&session, "furnace_too_hot");
-    let record = std::fs::read_dir(lab.site.path("state/trips")).unwrap().next().unwrap().unwrap().path();
-    let record: Value = serde_json::from_slice(&std::fs::read(record).unwrap()).unwrap();
+    let record = lab.site.json(&["safety", "trip"]);
     let (cause, before) = (&record["first_cause"], record["readings"]["furnace.temperature"].as_array().unwrap());
     assert!(
         cause["reading"] == 1100.0 && cause["age_ms"].is_u64() && cause["limit"].as_str().unwrap().contains("1050 °C"),
@@ -103,7 +102,7 @@ fn a_gas_alarm_latches_an_idle_rig() {
     });
     assert_eq!(lab.site.latched(), ["gas_at_furnace"]);
     assert_eq!(lab.answer(&steps(&[ARGON, HYDROGEN]))["payload"]["reason_code"], "resource_unavailable");
-    assert!(!lab.site.log().iter().any(|line| is_hazardous(line)));
+    assert!(!lab.site.log().iter().any(is_hazardous));
 }
 
 #[test]
@@ -223,6 +222,17 @@ fn a_cable_pulled_on_any_guarded_bus_makes_the_rig_safe() {
         assert!(!lab.site.latched().is_empty());
         until("a reset", || lab.site.command(&["reset"]).output().unwrap().status.success().then_some(()));
         assert!(!lab.site.log()[unplugged..].iter().any(is_hazardous), "{bus}");
+        if bus == "gauge" {
+            // With the pressure unknown no argon was let in, so the hydrogen is still in the tube.
+            assert!(
+                lab.answer(&steps(&[heat(100.0)]))["payload"]["reason_message"]
+                    .as_str()
+                    .unwrap()
+                    .contains("purged of hydrogen")
+            );
+            lab.caller.result(&lab.accepted(&steps(&[ARGON])), "COMPLETED");
+            assert_eq!(lab.site.truth("argon.setpoint"), 200.0);
+        }
     }
 }
 
@@ -283,4 +293,11 @@ fn a_trip_overtakes_retries_and_keep_alives() {
         assert_eq!([lab.site.truth("heater.contactor"), lab.site.truth("furnace.setpoint")], [0.0, 0.0]);
         until("the rig to be free", || (lab.site.json(&["status"])["unavailable"] == json!({})).then_some(()));
     }
+}
+
+#[test]
+fn a_stream_of_writes_does_not_starve_the_polls() {
+    let lab = Lab::start();
+    lab.caller.result(&lab.accepted(&steps(&[heat(24.0); 60])), "COMPLETED");
+    assert!(lab.site.latched().is_empty());
 }

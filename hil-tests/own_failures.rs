@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::io::Write;
+use std::os::unix::fs::OpenOptionsExt;
 use std::os::unix::net::UnixDatagram;
 use std::path::PathBuf;
 use std::process::Command;
@@ -184,4 +185,30 @@ fn a_hung_model_holds_up_nothing_but_its_own_task() {
         "resource_unavailable"
     );
     assert_eq!(model_of(lab.site.daemon_id()), None);
+}
+
+#[test]
+fn a_disk_that_hangs_makes_the_rig_safe() {
+    let mut lab = Lab::start();
+    let session = lab.holding(&[heat(100.0)]);
+    // Writing to a full pipe blocks as a hung disk does.
+    let pipe = lab.site.path("state/pipe");
+    nix::unistd::mkfifo(&pipe, nix::sys::stat::Mode::S_IRWXU).unwrap();
+    let mut full = fs::File::options().read(true).write(true).custom_flags(nix::libc::O_NONBLOCK).open(&pipe).unwrap();
+    while full.write(&[0; 4096]).is_ok() {}
+    let samples = lab.site.path(&format!("state/sessions/{session}/samples.csv"));
+    until("the first sample", || samples.exists().then_some(()));
+    fs::rename(pipe, samples).unwrap();
+    lab.site.until_safe();
+    assert_eq!(lab.site.daemon_exit().code(), Some(1));
+    assert!(lab.site.read("run.log").contains("check the disk") && lab.site.truth("furnace.setpoint") == 0.0);
+}
+
+#[test]
+fn an_estop_that_cannot_be_recorded_says_so() {
+    let mut site = Site::simulated(1, &[]);
+    site.start_simulators();
+    fs::create_dir_all(site.path("state/latch")).unwrap();
+    assert!(site.fails(&["estop"]).contains("a restart would forget the latch"));
+    assert_eq!(site.written("heater.contactor"), [0.0]);
 }

@@ -40,6 +40,7 @@ fn prove(site: &Site, names: &[&str], act: impl Fn(&str, bool)) -> (bool, String
         .command(&[&["safety", "prove"], names].concat())
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
+        .stderr(Stdio::null())
         .spawn()
         .unwrap();
     let (mut keyboard, mut said, mut protection) = (prover.stdin.take().unwrap(), String::new(), String::new());
@@ -117,4 +118,14 @@ fn a_blinded_sensor_or_another_protection_proves_nothing() {
         site.json(&["safety", "report"])["causes"].as_array().unwrap().iter().all(|cause| cause["proof"].is_null())
     );
     assert_eq!(site.truth("heater.contactor"), 0.0);
+}
+
+#[test]
+fn an_estop_reaches_a_proof_test() {
+    let mut site = Site::simulated(120, &[]);
+    site.start_simulators();
+    let (has_passed, said) = prove(&site, &["tube_too_hot"], |_, on| {
+        assert!(!on || site.ok(&["estop"]) == "the rig is stopped and latched\n");
+    });
+    assert!(!has_passed && said.contains("another did: estop"), "{said}");
 }

@@ -1,14 +1,14 @@
-//! `labharness audit`: checks and reads the audit log. It needs no daemon.
+//! `labharness audit` and `labharness safety trip`: read the records of what happened. They need no daemon.
 
 use std::path::Path;
 
 use anyhow::anyhow;
 use serde_json::json;
 
-use super::output::{Output, inline};
-use crate::daemon::check;
+use super::output::{Output, inline, write_line};
 use crate::daemon::custody::StateFolder;
-use crate::store::audit;
+use crate::daemon::{check, journal};
+use crate::store::{Sealer, audit};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -31,7 +31,7 @@ pub fn run(folder: &Path, command: &Command, output: Output) -> anyhow::Result<(
             Err(fault) => Err(anyhow!(fault)),
         },
         Command::Show => {
-            let sealer = state.last_good_site().and_then(|site| check::sealer(&site)).unwrap_or_default();
+            let sealer = sealer(&state);
             let shown = audit::verify(&state.audit_log(), |mut entry| {
                 let _stays_sealed = entry.unseal(&sealer);
                 let session = entry.session.map(|id| format!(" {id}")).unwrap_or_default();
@@ -42,4 +42,14 @@ pub fn run(folder: &Path, command: &Command, output: Output) -> anyhow::Result<(
             shown.map(drop).map_err(|fault| anyhow!(fault))
         }
     }
+}
+
+pub fn trip(folder: &Path, name: Option<&str>) -> anyhow::Result<()> {
+    let state = StateFolder::of(folder);
+    write_line(&journal::trip_record(&state, name, &sealer(&state))?.to_string())
+}
+
+/// One without a key, for a user who may not read the site's.
+fn sealer(state: &StateFolder) -> Sealer {
+    state.last_good_site().and_then(|site| check::sealer(&site)).unwrap_or_default()
 }

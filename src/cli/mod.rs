@@ -107,6 +107,11 @@ enum ModelCommand {
 enum SafetyCommand {
     /// Print the cause-and-effect matrix
     Report,
+    /// Print a trip's first cause and the minute of readings before it
+    Trip {
+        /// A file in state/trips [default: the newest]
+        name: Option<String>,
+    },
     /// Trip each protection on the bench, and record that it acted
     Prove {
         /// The protections to prove [default: all that lack a valid proof]
@@ -153,6 +158,7 @@ fn run(Cli { site: chosen, command, .. }: Cli, output: Output) -> anyhow::Result
         Command::Plan(args) => plan::run(site, &args, output),
         Command::Safety(SafetyCommand::Report) => report::run(site, output),
         Command::Safety(SafetyCommand::Prove { names }) => prove::run(site, &names),
+        Command::Safety(SafetyCommand::Trip { name }) => audit::trip(site, name.as_deref()),
         Command::Audit(command) => audit::run(site, &command, output),
     }
 }

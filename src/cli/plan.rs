@@ -34,7 +34,9 @@ pub fn run(folder: &Path, args: &Args, output: Output) -> anyhow::Result<()> {
         let (steps, refusal) = match agent.plan(&menu, crate::site::decode(&line?).trim(), &args.inputs) {
             Err(PlanError::Unavailable(cause)) => bail!(cause),
             Err(refusal) => (Vec::new(), Some(Rejection::from(refusal))),
-            Ok(steps) => (steps.clone(), gate::assess_for_anyone(&site, capability, &steps, Timestamp::now()).err()),
+            Ok(steps) => {
+                (steps.clone(), gate::assess_for_anyone(&site, capability, &steps, Some(Timestamp::now())).err())
+            }
         };
         let brief =
             refusal.as_ref().map(|refusal| json!({"code": refusal.reason_code, "message": refusal.reason_message}));

@@ -8,22 +8,24 @@ use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, anyhow, bail, ensure};
+use arc_swap::ArcSwapOption;
 use indexmap::IndexMap;
 use jiff::Timestamp;
 use serde_json::json;
 
 use super::output::say;
 use super::run::Signals;
-use crate::console::Peer;
+use crate::console::{self, Peer};
 use crate::daemon::check;
-use crate::daemon::custody::{self, Custody};
+use crate::daemon::custody::Custody;
+use crate::daemon::front_desk::emergency_desk;
+use crate::daemon::journal::Journal;
 use crate::guard::{Activity, Guard, Notice, Request, Trip};
 use crate::rules::Refusal;
 use crate::rules::proof::{self, Subject};
 use crate::site::units::Time;
 use crate::site::{Files, Site, lookup};
 use crate::store::Sealer;
-use crate::store::audit::AuditLog;
 
 const POLL: Duration = Duration::from_millis(50);
 /// For a person to cause the fault, or a purge to end, on top of the profile's own times.
@@ -42,6 +44,12 @@ pub fn run(folder: &Path, names: &[String]) -> anyhow::Result<()> {
         chosen.extend(all.iter().filter(|subject| subject.proof(&records).is_none()));
     }
     let mut person = Person::at_the_terminal()?;
+    let on_duty = Arc::new(ArcSwapOption::<Guard>::empty());
+    let desk = on_duty.clone();
+    custody.prepare();
+    console::serve(&custody.state.socket(), move |request, peer| {
+        emergency_desk(desk.load_full().as_deref(), &request, peer)
+    })?;
     for (subject, number) in chosen.iter().zip(1..) {
         say(&format!("\n{number} of {}: {}\nIt trips on {}.", chosen.len(), subject.name, subject.condition))?;
         if !subject.with.is_empty() {
@@ -51,7 +59,7 @@ pub fn run(folder: &Path, names: &[String]) -> anyhow::Result<()> {
         }
         say(&format!("The test: {}", subject.how))?;
         if person.ask("Make the bench ready. Begin? (yes/no)")? {
-            prove(&site, subject, &custody, &mut person)?;
+            prove(&site, subject, &custody, &on_duty, &mut person)?;
         }
     }
     let records = custody.state.proofs();
@@ -70,19 +78,26 @@ pub fn run(folder: &Path, names: &[String]) -> anyhow::Result<()> {
 }
 
 /// An error ends the whole walk. A failed test only withdraws this proof.
-fn prove(site: &Site, subject: &Subject, custody: &Custody, person: &mut Person) -> anyhow::Result<()> {
+fn prove(
+    site: &Site,
+    subject: &Subject,
+    custody: &Custody,
+    on_duty: &ArcSwapOption<Guard>,
+    person: &mut Person,
+) -> anyhow::Result<()> {
     let mut hastened = check::load_for_safety(Files::from_texts(site.files.root(), site.files.texts().clone()))?;
     proof::hasten(&mut hastened, subject);
     let (sender, notices) = mpsc::channel();
     let guard = custody.start_guard(Arc::new(hastened), IndexMap::new(), move |notice| _ = sender.send(notice))?;
+    on_duty.store(Some(guard.clone().into()));
     let mut trial = Trial { site, subject, guard, notices, heard: Vec::new(), person };
     let outcome = custody.state.remember(site).and_then(|()| trial.run());
     let halted = trial.guard.halt();
 
     let by = Peer::current().name;
-    let mut log = AuditLog::open(&custody.state.audit_log(), Sealer::default())?;
-    log.add("proof_begun", &by, None, json!({"name": subject.name, "with": subject.with}), false)?;
-    trial.heard.into_iter().chain(trial.notices.try_iter()).try_for_each(|notice| custody::audit(&mut log, &notice))?;
+    let mut journal = Journal::open(&custody.state, Sealer::default())?;
+    journal.audit.add("proof_begun", &by, None, json!({"name": subject.name, "with": subject.with}), false)?;
+    trial.heard.into_iter().chain(trial.notices.try_iter()).try_for_each(|notice| journal.record(&notice, false))?;
     if let Ok(verdict) = &outcome {
         let record = |took: &Duration| proof::Record {
             covers: subject.fingerprint.clone(),
@@ -91,7 +106,7 @@ fn prove(site: &Site, subject: &Subject, custody: &Custody, person: &mut Person)
             response_ms: took.as_millis() as u64,
         };
         let record = verdict.as_ref().ok().map(record);
-        log.add(
+        journal.audit.add(
             "proof_ended",
             &by,
             None,
@@ -100,7 +115,7 @@ fn prove(site: &Site, subject: &Subject, custody: &Custody, person: &mut Person)
         )?;
         custody.state.record_proof(&subject.name, record)?;
     }
-    log.sync()?;
+    journal.audit.sync()?;
     halted.context("the rig may not be safe; inspect it")?;
     say(&outcome?.map_or_else(
         |failure| format!("FAILED: {failure}"),
@@ -123,7 +138,7 @@ struct Trial<'a> {
 impl Trial<'_> {
     fn run(&mut self) -> anyhow::Result<Verdict> {
         self.clear_latch()?;
-        self.guard.ask(Request::TakeOver)?;
+        self.guard.ask(Request::TakeOver { outputs: Default::default() })?;
         self.guard.wait_for(SHORT_PATIENCE, |snapshot| snapshot.activity == Activity::Watching);
         self.heard.extend(self.notices.try_iter());
         self.switch_on()?;

@@ -27,7 +27,7 @@ pub fn run(folder: &Path) -> anyhow::Result<()> {
     let _ = say(&format!("ready: {} is running{latched}", daemon.site.config.callee));
 
     let mut cycled = None;
-    while !signals.wait(HEALTH_CHECK) && !daemon.has_failed() {
+    while !signals.wait(HEALTH_CHECK) && !daemon.has_failed(HEALTH_CHECK) {
         let at = daemon.guard.snapshot().at;
         if cycled.replace(at) != Some(at) {
             let _ = sd_notify::notify(&[NotifyState::Watchdog]);

@@ -4,35 +4,45 @@
 
 use std::path::Path;
 use std::sync::{Arc, mpsc};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, anyhow};
 
 use super::output::Output;
 use crate::console::{self, Peer, Request};
-use crate::daemon::custody::{self, Custody, StateFolder};
+use crate::daemon::custody::{Custody, StateFolder};
+use crate::daemon::journal::Journal;
 use crate::guard::{self, Notice};
 use crate::store::Sealer;
-use crate::store::audit::AuditLog;
 
-/// How long a daemon has to show that it is alive.
-const PING_PATIENCE: Duration = Duration::from_secs(1);
+/// How long the process that has the rig gets to show that it is alive.
+const OWNER_PATIENCE: Duration = Duration::from_secs(1);
 const PATIENCE: Duration = Duration::from_secs(60);
 
 pub fn run(folder: &Path, latches: bool, output: Output) -> anyhow::Result<()> {
-    let socket = StateFolder::of(folder).socket();
-    // Two guards on one rig would fight, so a live daemon is told to stop it, which always latches.
-    if console::ask(&socket, &Request::Ping, PING_PATIENCE).is_ok_and(|reply| reply == Ok(true.into()))
-        && let Ok(reply) = console::ask(&socket, &Request::Estop, PATIENCE)
-    {
-        return output.done(reply.map_err(|fault| anyhow!(fault))?.as_str().unwrap_or_default());
-    }
-    let custody = Custody::seize(folder)?;
-    if !custody.is_sole() {
+    let (socket, deadline) = (StateFolder::of(folder).socket(), Instant::now() + OWNER_PATIENCE);
+    let custody = loop {
+        // Two guards on one rig would fight, so a live one is told to stop it, which always latches.
+        if console::ask(&socket, &Request::Ping, OWNER_PATIENCE).is_ok_and(|reply| reply == Ok(true.into()))
+            && let Ok(reply) = console::ask(&socket, &Request::Estop, PATIENCE)
+        {
+            return output.done(reply.map_err(|fault| anyhow!(fault))?.as_str().unwrap_or_default());
+        }
+        // Whoever holds the lock may be just starting or just ending.
+        let custody = Custody::seize(folder)?;
+        if custody.is_sole() || Instant::now() >= deadline {
+            break custody;
+        }
+        std::thread::sleep(OWNER_PATIENCE / 50);
+    };
+    let trip = if custody.is_sole() {
+        drive_safe(&custody, latches)?
+    } else {
         // A frozen daemon finds this waiting when it wakes.
         let _ = console::ask(&socket, &Request::Estop, Duration::from_millis(1));
-    }
-    let trip = drive_safe(&custody, latches)?;
+        drive_safe(&custody, latches)
+            .context("a labharness that doesn't answer may be holding the ports; kill it and try again")?
+    };
     output.done(&trip.map_or("the rig is safe".into(), |trip| format!("the rig is safe, and latched by {trip}")))
 }
 
@@ -63,9 +73,9 @@ fn drive_safe(custody: &Custody, latches: bool) -> anyhow::Result<Option<guard::
     Ok(guard.snapshot().latched.first().cloned())
 }
 
-fn record(custody: &Custody, mut notices: impl Iterator<Item = Notice>) -> Result<(), crate::store::Error> {
-    let mut log = AuditLog::open(&custody.state.audit_log(), Sealer::default())?;
-    log.add("safe_state", &Peer::current().name, None, serde_json::json!({}), false)?;
-    notices.try_for_each(|notice| custody::audit(&mut log, &notice))?;
-    log.sync()
+fn record(custody: &Custody, mut notices: impl Iterator<Item = Notice>) -> anyhow::Result<()> {
+    let mut journal = Journal::open(&custody.state, Sealer::default())?;
+    journal.audit.add("safe_state", &Peer::current().name, None, serde_json::json!({}), false)?;
+    notices.try_for_each(|notice| journal.record(&notice, false))?;
+    Ok(journal.audit.sync()?)
 }

@@ -84,6 +84,7 @@ impl Status {
     /// Leaves out what only operators may see: callers' words and plans, and the readings that would reveal them.
     pub fn redact(&mut self) {
         self.readings.clear();
+        self.trips.iter_mut().for_each(|trip| trip.evidence = String::from("ask an operator for the details").into());
         for session in &mut self.desk.sessions {
             (session.intent, session.plan) = Default::default();
         }

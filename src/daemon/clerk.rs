@@ -2,6 +2,7 @@
 //!
 //! Any failure of the disk ends it, and the daemon then makes the rig safe and exits.
 
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
@@ -11,7 +12,8 @@ use serde_json::json;
 use tokio::sync::Notify;
 use uuid::Uuid;
 
-use super::custody::{self, StateFolder};
+use super::custody::StateFolder;
+use super::journal::Journal;
 use super::mailroom::Mailroom;
 use super::planner::{self, Planner};
 use crate::broker::Call;
@@ -22,10 +24,12 @@ use crate::hcp::{Command, Envelope};
 use crate::rules::Refusal;
 use crate::session::{self, Action, Archive, Brief, Effects, Input, Sessions, Verb, World};
 use crate::site::{Site, units};
-use crate::store::audit::AuditLog;
 use crate::store::{self, Artifacts, Batch, Sealer, Store};
 
 const TICK: Duration = Duration::from_millis(25);
+const IDLE_TICK: Duration = Duration::from_secs(1);
+/// Twice what a trip record looks back, as a paused task stores only once a minute.
+const SECRET_FOR: Duration = Duration::from_secs(120);
 const SAMPLES: &str = "samples.csv";
 
 pub enum Event {
@@ -60,7 +64,9 @@ pub struct Clerk {
     boot: String,
     sessions: Sessions,
     store: Store,
-    audit: AuditLog,
+    journal: Journal,
+    /// When a T3 or T4 task last stored anything.
+    secret_at: Option<Instant>,
     artifacts: Artifacts,
     mailroom: Mailroom,
     guard: Guard,
@@ -90,7 +96,8 @@ impl Clerk {
             boot: std::fs::read_to_string("/proc/sys/kernel/random/boot_id")
                 .unwrap_or_else(|_| Uuid::new_v4().to_string()),
             sessions: Sessions::new(site.clone(), key, seed),
-            audit: AuditLog::open(&state.audit_log(), sealer.clone())?,
+            journal: Journal::open(state, sealer.clone())?,
+            secret_at: None,
             artifacts: Artifacts { folder: state.path("sessions"), sealer },
             mailroom: Mailroom::open(&store, has_mail, broker.is_some_and(|broker| broker.url.uses_tls()))?,
             planner: planner::start(site.clone(), events.clone())?,
@@ -100,7 +107,13 @@ impl Clerk {
             events,
             site,
         };
-        clerk.audit.add("daemon_started", "daemon", None, json!({"version": env!("CARGO_PKG_VERSION")}), false)?;
+        clerk.journal.audit.add(
+            "daemon_started",
+            "daemon",
+            None,
+            json!({"version": env!("CARGO_PKG_VERSION")}),
+            false,
+        )?;
         clerk.recover()?;
         Ok(clerk)
     }
@@ -120,21 +133,21 @@ impl Clerk {
         self.perform(effects)
     }
 
-    pub fn run(mut self, inbox: &mpsc::Receiver<Event>) -> anyhow::Result<()> {
+    /// Zeroes `unheard` at every turn, so that whoever counts it up can tell that the disk has hung.
+    pub fn run(mut self, inbox: &mpsc::Receiver<Event>, unheard: &AtomicU32) -> anyhow::Result<()> {
         let (mut ticked, mut is_working) = (Instant::now(), true);
         loop {
+            unheard.store(0, Ordering::Relaxed);
             let is_idle = !is_working || self.sessions.is_empty();
-            let event = if is_idle {
-                inbox.recv().ok()
-            } else {
-                inbox.recv_timeout(TICK.saturating_sub(ticked.elapsed())).ok()
-            };
+            let event =
+                inbox.recv_timeout(if is_idle { IDLE_TICK } else { TICK.saturating_sub(ticked.elapsed()) }).ok();
             if is_idle {
                 ticked = Instant::now();
             }
             match event {
                 Some(Event::Notice(notice)) => {
-                    custody::audit(&mut self.audit, &notice).and_then(|()| self.audit.sync())?
+                    self.journal.record(&notice, self.secret_at.is_some_and(|at| at.elapsed() < SECRET_FOR))?;
+                    self.journal.audit.sync()?;
                 }
                 Some(Event::StopWork) => is_working = false,
                 Some(Event::Exit(_done)) => return Ok(()),
@@ -186,9 +199,10 @@ impl Clerk {
             Event::Artifact { session, name, by, reply } => {
                 let contents = self.artifact(session, &name).map_err(|fault| fault.to_string());
                 if contents.is_ok() {
-                    self.audit
+                    self.journal
+                        .audit
                         .add("artifact_read", &by, Some(session), json!({"name": name}), false)
-                        .and_then(|()| self.audit.sync())?;
+                        .and_then(|()| self.journal.audit.sync())?;
                 }
                 let _ = reply.send(contents);
             }
@@ -224,7 +238,7 @@ impl Clerk {
             reading: &|channel| senses.value(channel),
             era: snapshot.era,
             last_trip: snapshot.last_trip.as_ref().map(ToString::to_string),
-            is_latched: !snapshot.latched.is_empty(),
+            latched_by: snapshot.latched.first().map(|trip| trip.name.as_str()),
             unavailable: &snapshot.unavailable,
             busy: &snapshot.busy,
         };
@@ -245,11 +259,12 @@ impl Clerk {
             if let Some(session) = entry.session.filter(|_| entry.event != "write") {
                 tracing::info!(%session, by = entry.by, "{}", entry.event);
             }
-            self.audit.add(entry.event, &entry.by, entry.session, entry.details, entry.is_secret)?;
+            self.journal.audit.add(entry.event, &entry.by, entry.session, entry.details, entry.is_secret)?;
         }
-        self.audit.sync()?;
+        self.journal.audit.sync()?;
         let mut batch = Batch::default();
         for change in effects.changes {
+            self.secret_at = change.is_secret.then(Instant::now).or(self.secret_at);
             match change.value {
                 Some(value) => self.store.put(&mut batch, change.key, &value, change.is_secret)?,
                 None => batch.remove(change.key),
@@ -278,7 +293,7 @@ impl Clerk {
                     answer.and_then(|value| value.ok_or_else(|| Refusal::Failed("the read gave nothing".into())));
                 Input::Measured { session, outcome }
             }),
-            Action::TakeOver => self.guard.send(Request::TakeOver, drop),
+            Action::TakeOver { outputs } => self.guard.send(Request::TakeOver { outputs }, drop),
             Action::Sample { session, process_s, is_secret } => self.sample(session, process_s, is_secret)?,
             Action::Collect { session } => {
                 self.handle(Input::Collected { session, artifacts: self.artifacts.list(session)? })?

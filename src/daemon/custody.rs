@@ -14,7 +14,6 @@ use crate::files;
 use crate::guard::{Guard, Latch, LatchFile, Notice};
 use crate::rules::proof;
 use crate::site::{Files, Site};
-use crate::store::audit::AuditLog;
 
 #[derive(Clone)]
 pub struct StateFolder {
@@ -115,45 +114,23 @@ impl Custody {
         self.lock.is_some()
     }
 
+    /// Gives a site that has never run its state folder and latch. If that fails, the guard finds no latch and trips.
+    pub fn prepare(&self) -> LatchFile {
+        let latch = LatchFile::at(self.state.path("latch"));
+        if !latch.path().exists() && !self.state.has_run() {
+            let _ = fs::create_dir_all(self.state.path(""))
+                .and_then(|()| latch.write(&Latch::default()))
+                .and_then(|()| files::sync_folder_of(latch.path()));
+        }
+        latch
+    }
+
     pub fn start_guard(
         &self,
         site: Arc<Site>,
         locked: IndexMap<String, String>,
         notify: impl Fn(Notice) + Send + 'static,
     ) -> anyhow::Result<Guard> {
-        let latch = LatchFile::at(self.state.path("latch"));
-        // Only a site that has never run may lack its latch. If one can't be written, the guard finds none and trips.
-        if !latch.path().exists() && !self.state.has_run() {
-            let _ = fs::create_dir_all(self.state.path(""))
-                .and_then(|()| latch.write(&Latch::default()))
-                .and_then(|()| files::sync_folder_of(latch.path()));
-        }
-        Guard::start(site, latch, self.state.path("trips"), locked, notify).context("can't start the guard's threads")
+        Guard::start(site, self.prepare(), locked, notify).context("can't start the guard's threads")
     }
-}
-
-pub fn log(notice: &Notice) {
-    match notice {
-        Notice::Tripped(trip) => tracing::error!("tripped on {trip}"),
-        Notice::Reset { by, cleared } => tracing::info!("{by} reset {}", cleared.join(", ")),
-        Notice::ListEnded { sequence, took, is_verified: true } => {
-            tracing::info!("the safe list `{sequence}` was verified in {} ms", took.as_millis())
-        }
-        Notice::Problem(problem) => tracing::warn!("{problem}"),
-        Notice::Info(news) => tracing::info!("{news}"),
-        Notice::ListEnded { .. } | Notice::SafeWrite { .. } => {}
-    }
-}
-
-pub fn audit(log: &mut AuditLog, notice: &Notice) -> Result<(), crate::store::Error> {
-    let (event, by, details) = match notice {
-        Notice::Tripped(trip) => ("trip", "guard", json!(trip)),
-        Notice::Reset { by, cleared } => ("reset", by.as_str(), json!({"cleared": cleared})),
-        Notice::SafeWrite { channel, value, step } => {
-            ("write", "guard", json!({"channel": channel, "value": value, "step": step}))
-        }
-        Notice::Problem(problem) => ("problem", "guard", json!({"message": problem})),
-        Notice::ListEnded { .. } | Notice::Info(_) => return Ok(()),
-    };
-    log.add(event, by, None, details, false)
 }

@@ -25,8 +25,7 @@ impl FrontDesk {
     pub fn answer(&self, request: Request, peer: &Peer) -> Reply {
         let (by, is_operator) = (peer.name.clone(), peer.is_owner || self.site.config.operators.contains(&peer.name));
         match request {
-            Request::Ping => Ok(json!(self.guard.is_running())),
-            Request::Estop => self.estop(by),
+            Request::Ping | Request::Estop => emergency_desk(Some(&self.guard), &request, peer),
             Request::Status => {
                 let desk = self
                     .ask_clerk(Event::Desk, STATUS_PATIENCE)
@@ -50,14 +49,6 @@ impl FrontDesk {
         }
     }
 
-    fn estop(&self, by: String) -> Reply {
-        self.guard.ask(guard::Request::Estop { by }).map_err(|refusal| refusal.to_string())?;
-        match self.guard.ask(guard::Request::Finish { outputs: Default::default() }) {
-            Ok(_) => Ok("the rig is stopped and latched".into()),
-            Err(failure) => Err(format!("the rig is latched, but {failure}; inspect it")),
-        }
-    }
-
     fn reset(&self, by: &str) -> Reply {
         let Some(trip) = self.guard.snapshot().latched.first().cloned() else { return Ok("nothing is latched".into()) };
         self.guard.wait_for(PATIENCE, |snapshot| snapshot.activity != Activity::MakingSafe);
@@ -75,5 +66,20 @@ impl FrontDesk {
         let (reply, answer) = mpsc::channel();
         let _ = self.events.send(event(reply));
         answer.recv_timeout(patience).map_err(|_| "the daemon's store doesn't answer; check the disk".into())
+    }
+}
+
+/// The least that any process with a guard must answer.
+pub fn emergency_desk(guard: Option<&Guard>, request: &Request, peer: &Peer) -> Reply {
+    match (request, guard.filter(|guard| guard.is_running())) {
+        (Request::Ping, guard) => Ok(guard.is_some().into()),
+        (Request::Estop, Some(guard)) => {
+            guard.ask(guard::Request::Estop { by: peer.name.clone() }).map_err(|refusal| refusal.to_string())?;
+            match guard.ask(guard::Request::Finish { outputs: Default::default() }).and(guard.flush()) {
+                Ok(()) => Ok("the rig is stopped and latched".into()),
+                Err(failure) => Err(format!("the rig is latched, but {failure}; inspect it")),
+            }
+        }
+        _ => Err("the daemon isn't at work: it is stopping, or `labharness safety prove` has the rig".into()),
     }
 }

@@ -11,11 +11,13 @@
 pub mod check;
 mod clerk;
 pub mod custody;
-mod front_desk;
+pub mod front_desk;
+pub mod journal;
 mod mailroom;
 mod planner;
 
 use std::path::Path;
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, mpsc};
 use std::thread::JoinHandle;
 use std::time::Duration;
@@ -35,12 +37,16 @@ use crate::site::Site;
 /// How long `ready` waits for the first attempt to reach the broker, so that a script can publish at once.
 const BROKER_PATIENCE: Duration = Duration::from_secs(3);
 const CLERK_PATIENCE: Duration = Duration::from_secs(10);
+/// With the clerk stuck for this long, no hold would end and no abort would be heard.
+const CLERK_HUNG_AFTER: Duration = Duration::from_secs(20);
 
 pub struct Daemon {
     pub site: Arc<Site>,
     pub guard: Guard,
     events: mpsc::Sender<Event>,
     clerk: JoinHandle<anyhow::Result<()>>,
+    /// Health checks since the clerk last took a turn.
+    unheard: Arc<AtomicU32>,
     /// Dropping it closes the link.
     broker: Option<oneshot::Sender<()>>,
     _custody: Custody,
@@ -55,12 +61,16 @@ impl Daemon {
         let (events, inbox) = mpsc::channel();
         let notices = events.clone();
         let guard = custody.start_guard(site.clone(), custody.state.locked_hazards(&site), move |notice| {
-            custody::log(&notice);
+            journal::log(&notice);
             let _ = notices.send(Event::Notice(notice));
         })?;
 
-        let has_mail = Arc::new(Notify::new());
+        let (has_mail, unheard) = (Arc::new(Notify::new()), Arc::new(AtomicU32::new(0)));
         let staff = || {
+            // First, so that an e-stop reaches this guard however long the store takes to open.
+            let desk = FrontDesk { site: site.clone(), guard: guard.clone(), events: events.clone() };
+            console::serve(&custody.state.socket(), move |request, peer| desk.answer(request, peer))
+                .context("can't open the control socket")?;
             custody.state.remember(&site)?;
             let clerk = Clerk::open(
                 site.clone(),
@@ -70,17 +80,15 @@ impl Daemon {
                 events.clone(),
                 has_mail.clone(),
             )?;
-            let desk = FrontDesk { site: site.clone(), guard: guard.clone(), events: events.clone() };
-            console::serve(&custody.state.socket(), move |request, peer| desk.answer(request, peer))
-                .context("can't open the control socket")?;
-            let clerk = std::thread::Builder::new().name("clerk".into()).spawn(move || clerk.run(&inbox))?;
+            let unheard = unheard.clone();
+            let clerk = std::thread::Builder::new().name("clerk".into()).spawn(move || clerk.run(&inbox, &unheard))?;
             let broker =
                 secrets.broker.map(|address| link_up(&site, address, events.clone(), has_mail.clone())).transpose()?;
             anyhow::Ok((clerk, broker))
         };
         let (clerk, broker) = staff().inspect_err(|_| _ = guard.halt())?;
         guard.wait_for(CLERK_PATIENCE, |snapshot| snapshot.activity != Activity::MakingSafe);
-        Ok(Self { site, guard, events, clerk, broker, _custody: custody })
+        Ok(Self { site, guard, events, clerk, unheard, broker, _custody: custody })
     }
 
     /// Submits as the caller `local`, and gives every message for that caller from now on.
@@ -94,9 +102,10 @@ impl Daemon {
         messages
     }
 
-    /// Whether a part that it can't do without has ended.
-    pub fn has_failed(&self) -> bool {
-        self.clerk.is_finished() || !self.guard.is_running()
+    /// Whether a part that it can't do without has ended or hung. Call it once in each `interval`.
+    pub fn has_failed(&self, interval: Duration) -> bool {
+        let has_hung = interval * self.unheard.fetch_add(1, Ordering::Relaxed) > CLERK_HUNG_AFTER;
+        has_hung || self.clerk.is_finished() || !self.guard.is_running()
     }
 
     /// Makes the rig safe. Tasks stay in the store, and recover at the next start.

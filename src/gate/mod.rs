@@ -133,13 +133,14 @@ pub struct Assessment {
 }
 
 /// Checks a plan whole, for a caller who is believed up to `believed`, as if it started `now`.
+/// Without a time, unattended hours are left out.
 pub fn assess(
     site: &Site,
     id: &PeerId,
     believed: Risk,
     task: &Task,
     calls: &[Call],
-    now: Timestamp,
+    now: Option<Timestamp>,
 ) -> Result<Assessment, Rejection> {
     let (caller, capability) = access(site, id, task)?;
     let mut assessment = assess_for_anyone(site, capability, calls, now)?;
@@ -164,7 +165,7 @@ pub fn assess_for_anyone(
     site: &Site,
     capability: &Capability,
     calls: &[Call],
-    now: Timestamp,
+    now: Option<Timestamp>,
 ) -> Result<Assessment, Rejection> {
     let invalid = |cause| Rejection::new(ReasonCode::InvalidInput, cause);
     if let Some(call) = calls.iter().find(|call| !capability.skills.contains(&call.skill)) {
@@ -185,8 +186,7 @@ pub fn assess_for_anyone(
     let touched =
         program.writes().map(|(channel, value)| risk::of_write(profile, channel, value)).max().unwrap_or(Risk::R1);
     let takes = site.real(Duration::from_secs_f64(program.takes_s()));
-    let is_unattended =
-        !hazards.is_empty() && site.config.unattended.as_ref().is_some_and(|hours| hours.overlaps(now, takes));
+    let is_unattended = now.is_some_and(|now| is_unattended(site, &hazards, now, program.takes_s()));
     let risk = if is_unattended { touched.raised() } else { touched }
         .max(capability.risk_floor.unwrap_or(capability.risk_ceiling));
 
@@ -208,6 +208,16 @@ pub fn assess_for_anyone(
     }
     let needs_approval = risk == Risk::R5 || capability.requires_human_approval && risk >= Risk::R3;
     Ok(Assessment { program, risk, needs_approval, outputs, hazards, max_duration: capability.max_duration.0 })
+}
+
+/// Whether work with these hazards would reach into unattended hours, which raises its risk by a level.
+pub fn is_unattended(site: &Site, hazards: &BTreeSet<String>, start: Timestamp, takes_s: f64) -> bool {
+    !hazards.is_empty()
+        && site
+            .config
+            .unattended
+            .as_ref()
+            .is_some_and(|hours| hours.overlaps(start, site.real(Duration::from_secs_f64(takes_s))))
 }
 
 #[cfg(test)]

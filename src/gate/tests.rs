@@ -15,7 +15,7 @@ fn task(steps: &[(&str, Value)]) -> Task {
 fn judge(site: &Site, task: &Task, now: &str) -> Result<Assessment, Rejection> {
     let alpha = "alpha".parse().unwrap();
     let calls = screen(site, &alpha, task, Duration::ZERO)?.unwrap();
-    assess(site, &alpha, Risk::R5, task, &calls, now.parse().unwrap())
+    assess(site, &alpha, Risk::R5, task, &calls, Some(now.parse().unwrap()))
 }
 
 fn argon(flow: u32) -> (&'static str, Value) {

@@ -4,7 +4,7 @@
 //! buses ──readings──► warden ──orders──► buses       first
 //! requests ─────────►   │
 //!                       ├──► snapshot, replies and notices
-//!                       └──► recorder ──► latch file, trip records      second
+//!                       └──► recorder ──► latch file      second
 //! ```
 //!
 //! `warden` decides, with no I/O and the time as an argument. `thread` runs it. Nothing on that thread
@@ -47,8 +47,10 @@ pub enum Request {
     Finish {
         outputs: BTreeSet<String>,
     },
-    /// A resumed task takes the rig as the safe list leaves it, without the cool-down.
-    TakeOver,
+    /// A resumed task takes the rig as the safe list leaves it, without the cool-down, and will set these outputs again.
+    TakeOver {
+        outputs: BTreeSet<String>,
+    },
     /// Makes the whole rig safe and refuses all further writes, without latching. Answered like `Finish`.
     Halt,
     Estop {
@@ -73,6 +75,11 @@ pub type Reply = Box<dyn FnOnce(Answer) + Send>;
 #[derive(Clone, Debug)]
 pub enum Notice {
     Tripped(Trip),
+    /// A first cause, and each channel's readings before it as `[seconds from the trip, value]`.
+    History {
+        first_cause: Trip,
+        readings: serde_json::Value,
+    },
     Reset {
         by: String,
         cleared: Vec<String>,

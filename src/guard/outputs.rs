@@ -16,6 +16,7 @@ use crate::site::driver::Value;
 use crate::site::units::Time;
 
 const PERMIT_LIFE: Duration = Duration::from_secs(3);
+/// A safe command is repeated once straight away. After that, its instrument gets one in this time.
 const SAFE_RETRY: Duration = Duration::from_millis(500);
 const FEED_RETRY: Duration = Duration::from_millis(50);
 /// Shares of a watchdog's time. Feeding is often the "on" command itself, so it stops well before the end.
@@ -27,6 +28,8 @@ pub struct Outputs {
     states: IndexMap<String, State>,
     flights: BTreeMap<Ticket, Flight>,
     last_ticket: Ticket,
+    /// When each instrument was last sent a paced repeat.
+    repeated: BTreeMap<String, Instant>,
     /// To be sent, in this order.
     pub orders: Vec<Order>,
     /// To be given once the orders have gone.
@@ -45,6 +48,7 @@ struct Command {
     value: f64,
     /// A safe command is repeated until the instrument takes it.
     is_safe: bool,
+    is_repeat: bool,
     progress: Progress,
 }
 
@@ -79,7 +83,15 @@ struct Flight {
 impl Outputs {
     pub fn new(site: Arc<Site>) -> Self {
         let states = site.profile.outputs.keys().map(|name| (name.clone(), State::default())).collect();
-        Self { site, states, flights: BTreeMap::new(), last_ticket: 0, orders: Vec::new(), answers: Vec::new() }
+        Self {
+            site,
+            states,
+            flights: BTreeMap::new(),
+            last_ticket: 0,
+            repeated: BTreeMap::new(),
+            orders: Vec::new(),
+            answers: Vec::new(),
+        }
     }
 
     pub fn read(&mut self, channel: &str, reply: Reply) {
@@ -126,7 +138,7 @@ impl Outputs {
         let progress = Progress::Sent(self.order(channel, verb, reply, revoker));
         let state = &mut self.states[channel];
         state.verified_off &= value == self.site.profile.outputs[channel].off();
-        state.command = Some(Command { value, is_safe, progress });
+        state.command = Some(Command { value, is_safe, is_repeat: false, progress });
     }
 
     fn order(&mut self, channel: &str, verb: Verb, reply: Option<Reply>, revoker: Option<Revoker>) -> Ticket {
@@ -202,22 +214,36 @@ impl Outputs {
         trips
     }
 
-    /// Feeds the watchdogs that are due, and repeats safe commands that didn't get through.
-    pub fn tend(&mut self, now: Instant) {
+    /// Feeds the watchdogs that are due.
+    pub fn feed(&mut self, now: Instant) {
         let site = self.site.clone();
         for name in site.profile.outputs.keys() {
-            match &self.states[name] {
-                State { command: Some(Command { value, is_safe: true, progress: Progress::Failed(at) }), .. }
-                    if now >= *at + SAFE_RETRY =>
-                {
-                    self.make_safe(name, *value);
-                }
-                State { lease: Some(Lease { term, fed, feeding: Feeding::Due(due), .. }), .. } if now >= *due => {
-                    let (permit, revoker) = Permit::until(*fed + term.mul_f64(LATE_AT));
-                    let ticket = self.order(name, Verb::Feed(term.as_secs_f64(), permit), None, Some(revoker));
-                    self.states[name].lease.iter_mut().for_each(|lease| lease.feeding = Feeding::Sent(ticket));
-                }
-                _ => {}
+            if let Some(Lease { term, fed, feeding: Feeding::Due(due), .. }) = self.states[name].lease
+                && now >= due
+            {
+                let (permit, revoker) = Permit::until(fed + term.mul_f64(LATE_AT));
+                let ticket = self.order(name, Verb::Feed(term.as_secs_f64(), permit), None, Some(revoker));
+                self.states[name].lease.iter_mut().for_each(|lease| lease.feeding = Feeding::Sent(ticket));
+            }
+        }
+    }
+
+    /// Repeats safe commands that didn't get through, without letting a dead instrument fill its bus.
+    pub fn insist(&mut self, now: Instant) {
+        let failed = self.states.iter().filter_map(|(name, state)| match state.command {
+            Some(Command { value, is_safe: true, is_repeat, progress: Progress::Failed(at) }) => {
+                Some((at, name.clone(), value, is_repeat))
+            }
+            _ => None,
+        });
+        let mut failed: Vec<_> = failed.collect();
+        failed.sort_by_key(|(at, ..)| *at);
+        for (_, name, value, is_repeat) in failed {
+            let instrument = &self.site.rig.channels[&name].instrument;
+            if !is_repeat || self.repeated.get(instrument).is_none_or(|last| now >= *last + SAFE_RETRY) {
+                self.repeated.insert(instrument.clone(), now);
+                self.make_safe(&name, value);
+                self.states[&name].command.iter_mut().for_each(|command| command.is_repeat = true);
             }
         }
     }

@@ -2,7 +2,6 @@
 
 use std::collections::VecDeque;
 use std::io;
-use std::path::{Path, PathBuf};
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
@@ -31,42 +30,36 @@ pub enum Record {
         history: VecDeque<PastReading>,
     },
     Notice(Notice),
-    /// Answered once all that came before has been dealt with.
-    Flush(mpsc::Sender<()>),
+    /// Answered once all that came before has been dealt with, with whether the latch is on disk.
+    Flush(mpsc::Sender<Result<(), String>>),
 }
 
 pub struct Recorder(mpsc::Sender<Record>);
 
 impl Recorder {
-    pub fn start(
-        site: Arc<Site>,
-        latch_file: LatchFile,
-        trips: PathBuf,
-        notify: impl Fn(Notice) + Send + 'static,
-    ) -> io::Result<Self> {
+    pub fn start(site: Arc<Site>, latch_file: LatchFile, notify: impl Fn(Notice) + Send + 'static) -> io::Result<Self> {
         let (sender, records) = mpsc::channel();
         std::thread::Builder::new().name("recorder".into()).spawn(move || {
-            let complain = |path: &Path, fault| {
-                notify(Notice::Problem(format!("can't write {}: {fault}; check the disk", path.display())))
-            };
             let mut unwritten = None;
+            let write = |unwritten: &mut Option<Latch>| {
+                let written =
+                    unwritten.iter().try_for_each(|latch| latch_file.write(latch)).map(|()| *unwritten = None);
+                written.map_err(|fault| {
+                    format!("can't write {}, so a restart would forget the latch: {fault}", latch_file.path().display())
+                })
+            };
             loop {
                 match records.recv_timeout(RETRY) {
                     Ok(Record::Latch(latch)) => {
-                        unwritten = latch_file
-                            .write(&latch)
-                            .map_err(|fault| complain(latch_file.path(), fault))
-                            .is_err()
-                            .then_some(latch);
+                        unwritten = Some(latch);
+                        write(&mut unwritten).unwrap_or_else(|problem| notify(Notice::Problem(problem)));
                     }
                     Ok(Record::Trip { trip, at, history }) => {
-                        write_trip(&site, &trips, &trip, at, &history).unwrap_or_else(|fault| complain(&trips, fault));
+                        notify(Notice::History { first_cause: trip, readings: by_channel(&site, at, &history) })
                     }
                     Ok(Record::Notice(notice)) => notify(notice),
-                    Ok(Record::Flush(done)) => _ = done.send(()),
-                    Err(mpsc::RecvTimeoutError::Timeout) => {
-                        _ = unwritten.take_if(|latch| latch_file.write(latch).is_ok())
-                    }
+                    Ok(Record::Flush(done)) => _ = done.send(write(&mut unwritten)),
+                    Err(mpsc::RecvTimeoutError::Timeout) => _ = write(&mut unwritten),
                     Err(mpsc::RecvTimeoutError::Disconnected) => return,
                 }
             }
@@ -79,14 +72,11 @@ impl Recorder {
     }
 }
 
-/// The first cause, and each channel's readings as `[seconds from the trip, value]`.
-fn write_trip(site: &Site, folder: &Path, trip: &Trip, at: Instant, history: &VecDeque<PastReading>) -> io::Result<()> {
+fn by_channel(site: &Site, at: Instant, history: &VecDeque<PastReading>) -> serde_json::Value {
     let mut readings: IndexMap<&str, Vec<_>> = IndexMap::new();
     for reading in history {
         let seconds = -(at.saturating_duration_since(reading.at).as_millis() as f64) / 1000.0;
         readings.entry(&site.rig.channels[reading.channel].name).or_default().push((seconds, reading.value));
     }
-    std::fs::create_dir_all(folder)?;
-    let path = folder.join(format!("{}.json", trip.at.strftime("%Y%m%dT%H%M%S%.3fZ")));
-    crate::files::replace(&path, json!({"first_cause": trip, "readings": readings}).to_string().as_bytes())
+    json!(readings)
 }

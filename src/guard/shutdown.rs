@@ -23,8 +23,8 @@ pub struct Shutdown {
     pub sequence: String,
     /// The outputs that it may write. `None` is the whole rig.
     pub scope: Option<BTreeSet<String>>,
-    /// Ends it once its list has run.
-    pub skips_tail: bool,
+    /// Outputs that a resumed task is about to set again. Then there is no tail, and the others are left idle.
+    pub handed_over: Option<BTreeSet<String>>,
     /// Why steps of the list, or of the stage that followed, weren't verified.
     pub failures: Vec<String>,
     stage: Stage,
@@ -69,7 +69,7 @@ impl Shutdown {
         Self {
             sequence: sequence.into(),
             scope,
-            skips_tail: false,
+            handed_over: None,
             failures: Vec::new(),
             stage: Stage::List,
             began: now,
@@ -80,6 +80,16 @@ impl Shutdown {
 
     pub fn covers(&self, output: &str) -> bool {
         self.scope.as_ref().is_none_or(|scope| scope.contains(output))
+    }
+
+    /// Whether the means of purging are in its hands.
+    pub fn answers_for_purge(&self, profile: &Profile) -> bool {
+        profile.outputs_in(&profile.sequences[&self.sequence].purge).all(|output| self.covers(output))
+    }
+
+    fn may_write(&self, output: &str) -> bool {
+        self.covers(output)
+            && (self.is_in_list() || self.handed_over.as_ref().is_none_or(|kept| !kept.contains(output)))
     }
 
     pub fn is_in_list(&self) -> bool {
@@ -124,7 +134,8 @@ impl Shutdown {
         while !self.under_way.last().is_some_and(|last| is_ahead(last, bench.outputs))
             && let Some(step) = self.waiting.pop_front()
         {
-            let written = send(&step, &bench.senses.site.profile.steps[&step].set, |output| self.covers(output), bench);
+            let written =
+                send(&step, &bench.senses.site.profile.steps[&step].set, |output| self.may_write(output), bench);
             if !written.is_empty() {
                 self.under_way.push(Attempt { step, means: 0, written, since: now });
             }
@@ -156,18 +167,15 @@ impl Shutdown {
     fn next_stage(&mut self, bench: &mut Bench) -> Option<(Stage, VecDeque<String>)> {
         let (senses, site) = (bench.senses, bench.senses.site);
         let (profile, sequence) = (&site.profile, &site.profile.sequences[&self.sequence]);
-        let is_mine = |hazard: &&String| {
-            profile.hazards.contains_key(*hazard) && profile.outputs_of(hazard).any(|(name, _)| self.covers(name))
-        };
-        let to_purge: Vec<_> =
-            bench.unpurged.iter().filter(is_mine).filter(|_| !sequence.purge.is_empty()).cloned().collect();
+        let can_purge = !sequence.purge.is_empty() && self.answers_for_purge(profile);
+        let to_purge: Vec<_> = bench.unpurged.iter().filter(|_| can_purge).cloned().collect();
         let is_at_rest = senses.confirm(&profile.rest.when);
         let idle = || Some((Stage::Idle, profile.rest.then.iter().cloned().collect()));
 
         match &mut self.stage {
             Stage::Done => None,
             Stage::Idle => Some((Stage::Done, VecDeque::new())),
-            _ if self.skips_tail => Some((Stage::Done, VecDeque::new())),
+            _ if self.handed_over.is_some() => idle(),
             Stage::List if is_at_rest && to_purge.is_empty() => idle(),
             Stage::List => {
                 let doubt = senses.doubt(profile.rest.when.iter().map(|test| test.channel.as_str()));

@@ -151,7 +151,7 @@ impl Trial<'_> {
     /// One order if there is one, and else a round of polls.
     fn exchange(&mut self, bus: &'static str) {
         let is_silent = self.has(Fault::Unplugged(bus)) || self.has(Fault::Mute(bus)) || self.random.u32(..30) == 0;
-        let Some(mut job) = self.queues.entry(bus.into()).or_default().pop() else {
+        let Some(mut job) = self.queues.entry(bus.into()).or_default().pop(true) else {
             if !is_silent && self.random.bool() {
                 self.polled.iter().for_each(|channel| self.poll(channel, bus));
             }
@@ -166,8 +166,8 @@ impl Trial<'_> {
             Verb::Feed(..) if self.value(&channel) == 0.0 && !is_silent => Err(Error::Dropped),
             Verb::Feed(..) if self.value(&channel) == 0.0 => Err(Error::Silent(100)),
             Verb::Read => Ok(()),
-            Verb::MakeSafe(value) | Verb::Write(value, _) => Ok(self.write(&channel, value, None)),
-            Verb::Pulse(seconds, _) | Verb::Feed(seconds, _) => Ok(self.write(&channel, 1.0, Some(seconds))),
+            Verb::MakeSafe(value) | Verb::Write(value, _) => self.write(&channel, value, None),
+            Verb::Pulse(seconds, _) | Verb::Feed(seconds, _) => self.write(&channel, 1.0, Some(seconds)),
         };
         let result = result.and(if is_silent { Err(Error::Silent(100)) } else { Ok(Value::Number(0.0)) });
         job.failures += 1;
@@ -193,7 +193,7 @@ impl Trial<'_> {
     }
 
     /// Bytes go on the wire. This is where the properties are judged.
-    fn write(&mut self, channel: &str, value: f64, pulse_s: Option<f64>) {
+    fn write(&mut self, channel: &str, value: f64, pulse_s: Option<f64>) -> Result<(), Error> {
         let (_, max, harmless) =
             ENVELOPE.iter().find(|(name, ..)| *name == channel).expect("a write to something that isn't an output");
         assert!((0.0..=*max).contains(&value), "{channel} = {value} is outside the envelope");
@@ -212,6 +212,7 @@ impl Trial<'_> {
             self.pulses.remove(channel);
             self.pulses.extend(pulse_s.map(|seconds| (channel.into(), self.now + Duration::from_secs_f64(seconds))));
         }
+        Ok(())
     }
 
     fn guard(&mut self) {

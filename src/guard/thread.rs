@@ -2,7 +2,6 @@
 
 use std::collections::VecDeque;
 use std::io;
-use std::path::PathBuf;
 use std::sync::{Arc, mpsc};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
@@ -24,8 +23,8 @@ const HISTORY: Duration = Duration::from_secs(60);
 enum Message {
     Report(Report),
     Request(Request, Reply),
-    /// Ends the thread, and answers once everything is recorded.
-    Stop(mpsc::Sender<()>),
+    Flush(mpsc::Sender<Result<(), String>>),
+    Stop,
 }
 
 /// The way to reach a running guard.
@@ -52,7 +51,6 @@ impl Guard {
     pub fn start(
         site: Arc<Site>,
         latch_file: LatchFile,
-        trips_folder: PathBuf,
         locked: IndexMap<String, String>,
         notify: impl Fn(Notice) + Send + 'static,
     ) -> io::Result<Self> {
@@ -72,7 +70,7 @@ impl Guard {
         };
         let buses = site.rig.buses.keys().map(start_bus).collect::<io::Result<_>>()?;
         let snapshot = Arc::new(ArcSwap::from_pointee(warden.snapshot(now)));
-        let recorder = Recorder::start(site.clone(), latch_file, trips_folder, notify)?;
+        let recorder = Recorder::start(site.clone(), latch_file, notify)?;
         let post = Post {
             site,
             warden,
@@ -119,14 +117,22 @@ impl Guard {
         answer.recv().unwrap_or_else(|_| Err(Refusal::Failed("the guard has stopped".into())))
     }
 
-    /// Makes the rig safe, then lets go of the buses. An error says what couldn't be verified.
-    pub fn halt(&self) -> Result<(), Refusal> {
-        const RECORDING: Duration = Duration::from_secs(5);
-        let outcome = self.ask(Request::Halt);
+    /// Waits until all that has happened so far is recorded, and says if the latch couldn't be.
+    pub fn flush(&self) -> Result<(), Refusal> {
+        const PATIENCE: Duration = Duration::from_secs(5);
         let (done, recorded) = mpsc::channel();
-        let _ = self.inbox.send(Message::Stop(done));
-        let _ = recorded.recv_timeout(RECORDING);
-        outcome.map(drop)
+        let _ = self.inbox.send(Message::Flush(done));
+        recorded
+            .recv_timeout(PATIENCE)
+            .unwrap_or_else(|_| Err("the latch may not be on disk, which doesn't answer".into()))
+            .map_err(Refusal::Failed)
+    }
+
+    /// Makes the rig safe, then lets go of the buses. An error says what couldn't be verified or recorded.
+    pub fn halt(&self) -> Result<(), Refusal> {
+        let outcome = self.ask(Request::Halt).and(self.flush());
+        let _ = self.inbox.send(Message::Stop);
+        outcome
     }
 }
 
@@ -147,7 +153,8 @@ impl Post {
                     self.warden.report(report, now);
                 }
                 Ok(Message::Request(request, reply)) => self.warden.request(request, reply, now),
-                Ok(Message::Stop(done)) => return self.recorder.send(Record::Flush(done)),
+                Ok(Message::Flush(done)) => self.recorder.send(Record::Flush(done)),
+                Ok(Message::Stop) => return,
                 Err(_) => self.warden.cycle(now),
             }
         }

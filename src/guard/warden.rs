@@ -25,8 +25,8 @@ pub struct Warden {
     shutdown: Option<Shutdown>,
     /// Those who wait for the shutdown's steps to end.
     waiting: Vec<Reply>,
-    /// Outputs left as they were when a cool-down was cut short. The next one takes them on.
-    inherited: BTreeSet<String>,
+    /// A sequence has ended and left something unpurged.
+    is_purge_owed: bool,
     era: Era,
     last_trip: Option<Trip>,
     /// Until the first list has ended. That list answers for a hazard that it can't switch off.
@@ -39,14 +39,15 @@ pub struct Warden {
 
 impl Warden {
     /// Begins by making the rig safe, since nothing is known of it.
-    pub fn new(site: Arc<Site>, latch: Latch, locked: IndexMap<String, String>, now: Instant) -> Self {
+    pub fn new(site: Arc<Site>, mut latch: Latch, locked: IndexMap<String, String>, now: Instant) -> Self {
+        latch.unpurged.retain(|hazard| site.profile.hazards.contains_key(hazard));
         let mut warden = Self {
             locked,
             readings: Readings::new(now),
             watches: Watch::all(&site.profile),
             shutdown: None,
             waiting: Vec::new(),
-            inherited: BTreeSet::new(),
+            is_purge_owed: false,
             era: 0,
             last_trip: latch.trips.first().cloned(),
             is_starting: true,
@@ -95,8 +96,8 @@ impl Warden {
                 self.secure_rig("the daemon is stopping", now);
                 self.waiting.push(reply);
             }
-            Request::TakeOver => {
-                self.take_over();
+            Request::TakeOver { outputs } => {
+                self.take_over(outputs);
                 self.answer(reply, Ok(None));
             }
             Request::Estop { by } => {
@@ -139,7 +140,8 @@ impl Warden {
         }
         trips.into_iter().for_each(|trip| self.trip(trip, now));
         self.advance_shutdown(now);
-        self.outputs.tend(now);
+        self.outputs.insist(now);
+        self.outputs.feed(now);
     }
 
     pub fn trip(&mut self, trip: Trip, now: Instant) {
@@ -161,20 +163,18 @@ impl Warden {
         let sequence = self.site.profile.sequences.keys().find(is_called_for).map_or(DEFAULT_SEQUENCE, String::as_str);
         match &mut self.shutdown {
             Some(running) if running.scope.is_none() && running.sequence == sequence && running.is_in_list() => {
-                running.skips_tail = false
+                running.handed_over = None
             }
             other => *other = Some(Shutdown::new(&self.site.profile, sequence, None, now)),
         }
-        self.inherited.clear();
     }
 
     fn finish(&mut self, mut outputs: BTreeSet<String>, now: Instant) {
         match &mut self.shutdown {
-            Some(whole_rig @ Shutdown { scope: None, .. }) => whole_rig.skips_tail = false,
+            Some(whole_rig @ Shutdown { scope: None, .. }) => whole_rig.handed_over = None,
             // A latched rig has been made safe in the way that the cause calls for.
             _ if !self.latch.trips.is_empty() => {}
             other => {
-                outputs.append(&mut self.inherited);
                 outputs.extend(other.take().and_then(|earlier| earlier.scope).unwrap_or_default());
                 self.outputs.revoke(|output| outputs.contains(output), "the task has ended");
                 *other =
@@ -183,13 +183,12 @@ impl Warden {
         }
     }
 
-    fn take_over(&mut self) {
+    fn take_over(&mut self, outputs: BTreeSet<String>) {
         if let Some(whole_rig @ Shutdown { scope: None, .. }) = &mut self.shutdown
             && self.latch.trips.is_empty()
             && !self.is_halted
         {
-            whole_rig.skips_tail = true;
-            self.inherited.extend(self.site.profile.outputs_in(&self.site.profile.rest.then).map(String::from));
+            whole_rig.handed_over = Some(outputs);
         }
     }
 
@@ -212,7 +211,10 @@ impl Warden {
             let answer = || failure.map_or(Ok(None), |failure| Err(Refusal::Failed(failure.clone())));
             self.outputs.answers.extend(self.waiting.drain(..).map(|reply| (reply, answer())));
         }
-        self.shutdown.take_if(|shutdown| shutdown.activity() == Activity::Watching);
+        let ended = self.shutdown.take_if(|shutdown| shutdown.activity() == Activity::Watching);
+        self.is_purge_owed |=
+            ended.is_some_and(|ended| ended.handed_over.is_none() && ended.answers_for_purge(&self.site.profile));
+        self.is_purge_owed &= !self.latch.unpurged.is_empty();
     }
 
     /// The value to write, if it may be written now.
@@ -225,8 +227,8 @@ impl Warden {
             return Err(Refusal::NotYet("the rig is being made safe".into()));
         }
         let Some(hazard) = self.site.profile.hazard_fed_by(channel, value) else { return Ok(value) };
-        if let Some(reason) = self.locked.get(hazard) {
-            return Err(Refusal::Unsafe(reason.clone()));
+        if let Some(reason) = self.lock_on(hazard) {
+            return Err(Refusal::Unsafe(reason));
         }
         let mut own = self.watches.iter().filter(|watch| watch.hazards.iter().any(|guarded| guarded == hazard));
         if let Some(objection) = own.find_map(|watch| watch.verdict.objection()) {
@@ -238,6 +240,14 @@ impl Warden {
             }
             None => Ok(value),
         }
+    }
+
+    /// Why a hazard can't be used until staff do something, whatever the readings.
+    fn lock_on(&self, hazard: &str) -> Option<String> {
+        let owed = self.latch.unpurged.first().filter(|_| self.is_purge_owed).map(|left| {
+            format!("the rig hasn't been purged of {left}; a task that only flows the purge gas, or a restart of the daemon, will do it")
+        });
+        self.locked.get(hazard).cloned().or(owed)
     }
 
     fn write(&mut self, channel: &str, value: f64, reply: Reply, now: Instant) {
@@ -284,7 +294,8 @@ impl Warden {
     }
 
     pub fn snapshot(&self, now: Instant) -> Snapshot {
-        let mut unavailable = self.locked.clone();
+        let locks = self.site.profile.hazards.keys().filter_map(|hazard| Some((hazard.clone(), self.lock_on(hazard)?)));
+        let mut unavailable: IndexMap<_, _> = locks.collect();
         for watch in &self.watches {
             if let Verdict::Blind(evidence) = &watch.verdict {
                 watch.hazards.iter().for_each(|hazard| {

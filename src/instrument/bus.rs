@@ -1,5 +1,6 @@
 //! The owner of one bus. It makes one exchange at a time, and chooses afresh before each:
 //! a safe command, else another order, else the poll that has waited longest.
+//! Polls that are due go between one ordinary order and the next, so that a stream of writes can't blind the guard.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -53,6 +54,8 @@ struct Owner<'a, R> {
     link: Link,
     queue: Queue,
     units: Vec<Unit<'a>>,
+    /// When the last ordinary order ended.
+    served: Option<Instant>,
     report: R,
 }
 
@@ -99,7 +102,14 @@ impl<'a, R: Fn(Report)> Owner<'a, R> {
             }
         };
         let units = site.rig.instruments.values().filter(|instrument| instrument.bus == bus).map(unit).collect();
-        Self { site, link: Link::new(site.rig.buses[bus].clone()), queue: Queue::default(), units, report }
+        Self {
+            site,
+            link: Link::new(site.rig.buses[bus].clone()),
+            queue: Queue::default(),
+            units,
+            served: None,
+            report,
+        }
     }
 
     async fn run(mut self, mut inbox: mpsc::UnboundedReceiver<Order>) {
@@ -108,7 +118,8 @@ impl<'a, R: Fn(Report)> Owner<'a, R> {
             while let Ok(order) = inbox.try_recv() {
                 self.queue.push(order);
             }
-            if let Some(job) = self.queue.pop() {
+            let is_poll_owed = self.units.iter().any(|unit| !unit.round.is_empty() && Some(unit.due) <= self.served);
+            if let Some(job) = self.queue.pop(!is_poll_owed) {
                 self.advance(job).await;
                 continue;
             }
@@ -140,9 +151,8 @@ impl<'a, R: Fn(Report)> Owner<'a, R> {
         let (asked, rest) = unit.round.split_at(unit.next_query + 1);
         let query = &asked[unit.next_query];
         let refusal = match query.ask(&mut self.link, unit.instrument).await {
-            Ok(answer) => Ok(unit.answers.push(answer)),
             Err(fault) if fault.is_transient() => return self.note(index, Some(&fault)),
-            Err(refusal) => Err(refusal.to_string()),
+            outcome => outcome.map(|answer| unit.answers.push(answer)).map_err(|refusal| refusal.to_string()),
         };
         for channel in &unit.channels {
             let needs = |query: &Query| query::accesses(channel).any(|access| query.gives(access));
@@ -215,6 +225,9 @@ impl<'a, R: Fn(Report)> Owner<'a, R> {
             }
             Err(fault) => Err(fault),
         };
+        if !matches!(job.order.verb, Verb::MakeSafe(_) | Verb::Feed(..)) {
+            self.served = Some(Instant::now());
+        }
         let at = if let Stage::ReadBack { sent_at } = job.stage { sent_at } else { started };
         (self.report)(Report::Done { ticket: job.order.ticket, result, at });
     }

@@ -26,23 +26,32 @@ pub enum Stage {
 #[derive(Debug, Default)]
 pub struct Queue {
     safe: VecDeque<Job>,
+    /// Keep-alives, and jobs that have begun.
+    pressing: VecDeque<Job>,
     ordinary: VecDeque<Job>,
 }
 
 impl Queue {
     pub fn push(&mut self, order: Order) {
-        let stage = if matches!(order.verb, Verb::Read | Verb::Feed(..)) { Stage::Look } else { Stage::Send };
-        let lane = if matches!(order.verb, Verb::MakeSafe(_)) { &mut self.safe } else { &mut self.ordinary };
+        let (lane, stage) = match order.verb {
+            Verb::MakeSafe(_) => (&mut self.safe, Stage::Send),
+            Verb::Feed(..) => (&mut self.pressing, Stage::Look),
+            Verb::Read => (&mut self.ordinary, Stage::Look),
+            Verb::Write(..) | Verb::Pulse(..) => (&mut self.ordinary, Stage::Send),
+        };
         lane.push_back(Job { order, stage, failures: 0 });
     }
 
     /// Puts an unfinished job where only a safe command can pass it.
     pub fn resume(&mut self, job: Job) {
-        self.ordinary.push_front(job);
+        self.pressing.push_front(job);
     }
 
-    pub fn pop(&mut self) -> Option<Job> {
-        self.safe.pop_front().or_else(|| self.ordinary.pop_front())
+    pub fn pop(&mut self, may_begin_ordinary: bool) -> Option<Job> {
+        self.safe
+            .pop_front()
+            .or_else(|| self.pressing.pop_front())
+            .or_else(|| self.ordinary.pop_front_if(|_| may_begin_ordinary))
     }
 }
 

@@ -8,6 +8,7 @@ use super::query::{self, Query};
 use crate::site::Site;
 use crate::site::driver::Route;
 use crate::site::rig::{Channel, Instrument};
+use crate::site::skill::Action;
 
 /// Timers and thread wake-ups, for each exchange.
 const SCHEDULING: Duration = Duration::from_millis(2);
@@ -16,13 +17,13 @@ const SCHEDULING: Duration = Duration::from_millis(2);
 pub fn detection(site: &Site, channel: &str) -> Duration {
     let instrument = site.rig.instrument_of(channel);
     let rounds: Duration = on_bus_of(site, instrument).map(|unit| total(site, unit, &round_of(site, unit).1)).sum();
-    // An order is a read and a write. Every watchdog may be due, and the task that holds an instrument gives one at a time.
+    // An order is a read and a write. Every watchdog may be due, and one other order can come between polls.
     let order = |output: &Channel| read_time(site, output) + write_time(site, output);
     let outputs = || outputs_on_bus_of(site, instrument);
     let feeds: Duration =
         outputs().filter(|output| site.profile.outputs[&output.name].watchdog.is_some()).map(order).sum();
-    let longest_on = |unit: &Instrument| outputs().filter(|output| output.instrument == unit.name).map(order).max();
-    instrument.poll.max(rounds) + rounds + feeds + on_bus_of(site, instrument).filter_map(longest_on).sum::<Duration>()
+    let longest = outputs().map(order).chain(reads_on_bus_of(site, instrument)).max().unwrap_or_default();
+    instrument.poll.max(rounds) + rounds + feeds + longest
 }
 
 /// From deciding on a safe command to its first byte: the longest exchange that may be under way.
@@ -32,7 +33,7 @@ pub fn access(site: &Site, output: &str) -> Duration {
         .flat_map(|unit| round_of(site, unit).1.into_iter().map(move |query| total(site, unit, &[query])));
     let orders =
         outputs_on_bus_of(site, instrument).map(|output| read_time(site, output).max(write_time(site, output)));
-    polls.chain(orders).max().unwrap_or_default()
+    polls.chain(orders).chain(reads_on_bus_of(site, instrument)).max().unwrap_or_default()
 }
 
 /// What one lost frame on a channel's bus adds: the wait for the reply, the silence after it, and the retry.
@@ -48,6 +49,16 @@ fn on_bus_of<'a>(site: &'a Site, instrument: &'a Instrument) -> impl Iterator<It
 fn outputs_on_bus_of<'a>(site: &'a Site, instrument: &'a Instrument) -> impl Iterator<Item = &'a Channel> {
     let on_bus = |name: &&String| site.rig.instrument_of(name).bus == instrument.bus;
     site.profile.outputs.keys().filter(on_bus).map(|name| &site.rig.channels[name])
+}
+
+/// How long each read that a skill can ask for takes.
+fn reads_on_bus_of<'a>(site: &'a Site, instrument: &'a Instrument) -> impl Iterator<Item = Duration> {
+    site.skills.values().flat_map(|skill| &skill.steps).filter_map(|step| match &step.action {
+        Action::Read { channel, .. } if site.rig.instrument_of(channel).bus == instrument.bus => {
+            Some(read_time(site, &site.rig.channels[channel]))
+        }
+        _ => None,
+    })
 }
 
 fn read_time(site: &Site, channel: &Channel) -> Duration {
@@ -73,10 +84,14 @@ fn total(site: &Site, instrument: &Instrument, queries: &[Query]) -> Duration {
     let exchange = |bytes| bus.transit(bytes) + instrument.driver.line.latency.0 + bus.gap + SCHEDULING;
     let time = |query: &Query| match query {
         Query::Block(block) => exchange(MODBUS_FRAMING_BYTES + block.data_length()),
-        Query::Exchange(steps) => steps
-            .iter()
-            .map(|step| exchange(TEXT_REQUEST_BYTES + step.reply.as_ref().map_or(0, |reply| reply.typical_length())))
-            .sum(),
+        Query::Exchange(steps) => {
+            // A step has a time-out of its own because it is slow.
+            let slowness = steps.iter().filter_map(|step| step.timeout).map(|timeout| timeout.0);
+            let bytes = steps
+                .iter()
+                .map(|step| TEXT_REQUEST_BYTES + step.reply.as_ref().map_or(0, |reply| reply.typical_length()));
+            bytes.map(exchange).chain(slowness).sum()
+        }
     };
     queries.iter().map(time).sum()
 }

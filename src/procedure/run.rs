@@ -169,6 +169,15 @@ impl Run {
         (self.restoring, self.waited) = (Some(writes.collect()), Duration::ZERO);
     }
 
+    pub fn to_restore(&self) -> impl Iterator<Item = &str> {
+        self.restoring.iter().flatten().map(|(channel, _)| channel.as_str())
+    }
+
+    /// An estimate, in process time.
+    pub fn remaining_s(&self, program: &Program) -> f64 {
+        (program.ops.iter().skip(self.next).map(|op| op.takes_s).sum::<f64>() - self.held_s).max(0.0)
+    }
+
     /// The index of the call under way, or of the last.
     pub fn step(&self, program: &Program) -> usize {
         program.ops.get(self.next).or(program.ops.last()).map_or(0, |op| op.step)
@@ -338,6 +347,21 @@ mod tests {
             "argon_valve.open=1 argon.setpoint=100 hydrogen.held_closed=0 hydrogen_valve.open=1 hydrogen.setpoint=10"
         );
         assert_eq!((run.held_s, run.step(&program)), (25.0, 3));
+    }
+
+    #[test]
+    fn nothing_that_the_plan_has_switched_off_is_restored() {
+        let site = example::site(1.0);
+        let steps = json!([
+            {"skill": "flow_argon", "args": {"flow": 50}},
+            {"skill": "flow_hydrogen", "args": {"flow": 5}},
+            {"skill": "gas_off"},
+            {"skill": "wait", "args": {"duration": 60}},
+        ]);
+        let (program, mut run) = (program(&site, steps).unwrap(), Run::default());
+        writes(&mut run, &program, &site, &mut IndexMap::new());
+        run.interrupt(&program, &site);
+        assert_eq!((run.step(&program), run.to_restore().count()), (3, 0));
     }
 
     #[test]

@@ -64,6 +64,12 @@ fn gap(site: &Site, hazard: &str) -> Option<String> {
         }
     }
 
+    if entry.purge.is_none() && category.needs.iter().any(|need| need.protection == Protection::Purge) {
+        return Some("a `purge` time, for clearing it out of the rig afterwards".into());
+    }
+    if entry.purge.is_some_and(|purge| purge >= profile.rest.at_most) {
+        return Some("the time for its purge; make `rest.at_most` longer than that".into());
+    }
     if category.cutoff || risk == Risk::R5 {
         let is_sound =
             |cutoff: &String| site.rig.channels[cutoff].unit.is_none() && !controllers.contains(instrument(cutoff));
@@ -208,6 +214,8 @@ mod tests {
             ),
             ("\"furnace.setpoint\" = \"0 °C\"", "\"furnace.setpoint\" = \"100 °C\"", "can't feed a hazard"),
             ("\"argon.setpoint\" = \"200 sccm\"", "\"argon.setpoint\" = \"600 sccm\"", "its limits are"),
+            (", purge = \"10 min\"", "", "lacks a `purge` time"),
+            ("at_most = \"6 h\"", "at_most = \"5 min\"", "make `rest.at_most` longer"),
             ("then = [\"argon_off\"]", "", "nothing shuts argon"),
         ] {
             let error = check(&example::edited(PROFILE, from, to).unwrap()).expect_err(from);

@@ -70,7 +70,9 @@ pub enum Action {
         channel: String,
     },
     /// Cuts the start-up cool-down short, for a task that resumes.
-    TakeOver,
+    TakeOver {
+        outputs: BTreeSet<String>,
+    },
     /// Appends the present readings to the session's samples.
     Sample {
         session: Uuid,

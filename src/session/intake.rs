@@ -18,7 +18,7 @@ pub fn submit(
     submission: &Submission,
     origin: &Origin,
     wants_notices: bool,
-    earlier: Option<Receipt>,
+    earlier: Option<Box<Receipt>>,
     turn: &mut Turn,
 ) {
     let (site, caller) = (turn.site, &submission.caller);
@@ -138,7 +138,7 @@ impl Session {
     /// Runs the gate on its plan. An approval doesn't carry over to other terms.
     pub fn assess(&mut self, turn: &Turn) -> Result<(), Rejection> {
         let Brief { caller, believed, task, calls, .. } = &self.brief;
-        let assessment = Some(gate::assess(turn.site, caller, *believed, task, calls, turn.world.now)?);
+        let assessment = Some(gate::assess(turn.site, caller, *believed, task, calls, Some(turn.world.now))?);
         if assessment != self.brief.assessment {
             (self.brief.assessment, self.brief.approved_by, self.brief_changed) = (assessment, None, true);
         }

@@ -49,7 +49,7 @@ pub enum Input {
         submission: Submission,
         origin: Origin,
         wants_notices: bool,
-        earlier: Option<Receipt>,
+        earlier: Option<Box<Receipt>>,
     },
     Abort {
         abort: Abort,
@@ -90,7 +90,8 @@ pub struct World<'a> {
     /// Counts trips.
     pub era: u64,
     pub last_trip: Option<String>,
-    pub is_latched: bool,
+    /// Only its name, since its reading may be another caller's data.
+    pub latched_by: Option<&'a str>,
     /// Hazards that can't be used, each with the reason.
     pub unavailable: &'a IndexMap<String, String>,
     /// Outputs that are being made safe, or brought to rest.

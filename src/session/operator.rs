@@ -63,6 +63,9 @@ impl Session {
             (Verb::Resume, Phase::Paused(_)) if self.has_tripped(turn) => {
                 return Err("the rig has tripped, so the task can't go on".into());
             }
+            (Verb::Resume, Phase::Paused(Pause::Loading(_))) if let Some(refusal) = self.refusal_now(turn) => {
+                return Err(format!("it can't start now: {}; resume it later, or cancel it", refusal.reason_message));
+            }
             (Verb::Resume, Phase::Paused(pause)) => {
                 let details = json!({"from": pause});
                 self.resume(turn);
@@ -86,5 +89,12 @@ impl Session {
         };
         self.audit(event, by, details, turn);
         Ok(format!("{} was {event} by {by}", self.brief.id))
+    }
+
+    /// Loading may have taken so long that the task would now run into unattended hours.
+    fn refusal_now(&self, turn: &Turn) -> Option<Rejection> {
+        let brief = &self.brief;
+        crate::gate::assess(turn.site, &brief.caller, brief.believed, &brief.task, &brief.calls, Some(turn.world.now))
+            .err()
     }
 }

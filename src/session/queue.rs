@@ -75,11 +75,10 @@ impl Session {
         let is_approved = self.brief.approved_by.is_some();
         let outcome = match &self.progress.phase {
             Phase::Refused(rejection) => Err(rejection.clone()),
-            Phase::Queued | Phase::AwaitingApproval if turn.world.is_latched && self.outputs().next().is_some() => {
-                Err(unavailable(format!(
-                    "the rig is locked out by {}",
-                    turn.world.last_trip.as_deref().unwrap_or("a trip")
-                )))
+            Phase::Queued | Phase::AwaitingApproval
+                if let Some(trip) = turn.world.latched_by.filter(|_| self.outputs().next().is_some()) =>
+            {
+                Err(unavailable(format!("the rig is locked out by a trip on `{trip}`")))
             }
             Phase::Queued if is_free => self.go_ahead(turn),
             Phase::AwaitingApproval if is_approved && !self.is_cooling(turn.world) => self.go_ahead(turn),

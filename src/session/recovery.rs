@@ -50,7 +50,7 @@ impl Session {
         self.warn("interrupted", format!("the daemon was down for {length}, and has made the rig safe"), turn);
 
         let (site, brief) = (turn.site, &self.brief);
-        let now = gate::assess(site, &brief.caller, brief.believed, &brief.task, &brief.calls, turn.world.now);
+        let now = gate::assess(site, &brief.caller, brief.believed, &brief.task, &brief.calls, None);
         let before = brief.assessment.as_ref();
         let unchanged = now.ok().filter(|now| {
             before.is_some_and(|before| (&before.program, &before.outputs) == (&now.program, &now.outputs))
@@ -75,9 +75,12 @@ impl Session {
             Some(terms) => terms,
         };
         let tolerated = site.capabilities[&brief.task.capability].tolerated_outage;
+        let is_unattended =
+            gate::is_unattended(site, &terms.hazards, turn.world.now, self.progress.run.remaining_s(&terms.program));
+        let risk = if is_unattended { terms.risk.raised() } else { terms.risk };
         let cause = match outage {
             _ if terms.outputs.is_empty() => None,
-            _ if before.map_or(terms.risk, |before| before.risk.max(terms.risk)) == Risk::R5 => {
+            _ if before.map_or(risk, |before| before.risk.max(risk)) == Risk::R5 => {
                 Some("an R5 task never resumes by itself".into())
             }
             None => Some("the clock can't be trusted to tell how long the outage was".into()),

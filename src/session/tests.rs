@@ -77,7 +77,7 @@ impl Lab {
             reading: &reading,
             era: self.era,
             last_trip,
-            is_latched: self.is_latched,
+            latched_by: self.is_latched.then_some("gas_alarm"),
             unavailable,
             busy: &self.busy,
         };
@@ -106,7 +106,7 @@ impl Lab {
             }
             Action::Read { session, .. } => Some(Input::Measured { session, outcome: Ok(Value::Number(21.5)) }),
             Action::Collect { session } => Some(Input::Collected { session, artifacts: Vec::new() }),
-            Action::Plan { .. } | Action::TakeOver | Action::Sample { .. } => None,
+            Action::Plan { .. } | Action::TakeOver { .. } | Action::Sample { .. } => None,
         }));
         inputs.into_iter().for_each(|input| self.handle(input));
         result
@@ -450,4 +450,22 @@ fn t4_data_leaves_only_once_released() {
         lab.operate(verb).unwrap();
         assert_eq!((has_left(&lab), lab.views().len()), (is_released, 0));
     }
+}
+
+#[test]
+fn unattended_hours_are_judged_on_what_is_left_to_do() {
+    let night =
+        (MAIN_FILE, "[simulation]", "[unattended]\nfrom = '14:00'\nuntil = '07:00'\ntime_zone = 'UTC'\n[simulation]");
+    let r4_at_most = (MAIN_FILE, "\"R5\"", "\"R4\"");
+    let mut lab = Lab::new(&[night, r4_at_most]);
+    lab.start(anneal(5400));
+    lab.pass(3600);
+    lab.restart_after(5);
+    assert_eq!(lab.states(), "PAUSED RUNNING");
+
+    let loading = ("skills.toml", "risk_floor = \"R1\"", "risk_floor = \"R1\"\nconfirm_loading = 'Load it.'");
+    let mut lab = Lab::new(&[night, r4_at_most, loading, (MAIN_FILE, "confirms_loading = true", "")]);
+    lab.start(anneal(5400));
+    lab.pass(3600);
+    assert!(lab.operate(Verb::Resume).unwrap_err().contains("the task is R5") && lab.outputs.is_empty());
 }

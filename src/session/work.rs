@@ -87,7 +87,7 @@ impl Session {
 
     /// Even a trip that has since been reset ends a task that writes.
     pub fn has_tripped(&self, turn: &Turn) -> bool {
-        (turn.world.is_latched || turn.world.era != self.working.era) && self.outputs().next().is_some()
+        (turn.world.latched_by.is_some() || turn.world.era != self.working.era) && self.outputs().next().is_some()
     }
 
     pub fn fail_on_trip(&mut self, turn: &mut Turn) {
@@ -270,7 +270,9 @@ impl Session {
         self.record_pause(turn);
         let has_recovered = std::mem::take(&mut self.working.must_take_over);
         if has_recovered && self.outputs().next().is_some() {
-            turn.effects.actions.push(Action::TakeOver);
+            turn.effects
+                .actions
+                .push(Action::TakeOver { outputs: self.progress.run.to_restore().map(String::from).collect() });
         }
         self.change_state(
             State::Running,

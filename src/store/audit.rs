@@ -95,10 +95,7 @@ impl AuditLog {
         is_secret: bool,
     ) -> Result<(), Error> {
         let number = self.head.entries + 1;
-        let details = match is_secret {
-            true => json!({"sealed": self.sealer.seal_as_text(&seal_name(number), details.to_string().as_bytes())?}),
-            false => details,
-        };
+        let details = if is_secret { self.sealer.seal_json(&seal_name(number), &details)? } else { details };
         let entry = Entry {
             number,
             at: Timestamp::now(),
@@ -135,12 +132,7 @@ fn seal_name(number: u64) -> String {
 impl Entry {
     /// Replaces sealed details with what they hold.
     pub fn unseal(&mut self, sealer: &Sealer) -> Result<(), Error> {
-        if let Some(sealed) = self.details["sealed"].as_str() {
-            let plain = sealer.open_text(&seal_name(self.number), sealed)?;
-            self.details = serde_json::from_slice(&plain)
-                .map_err(|fault| Error::Damaged(seal_name(self.number), fault.to_string()))?;
-        }
-        Ok(())
+        sealer.unseal_json(&seal_name(self.number), &mut self.details)
     }
 }
 

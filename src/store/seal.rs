@@ -7,6 +7,7 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use chacha20poly1305::aead::{Aead, Payload};
 use chacha20poly1305::{KeyInit, XChaCha20Poly1305, XNonce};
+use serde_json::{Value, json};
 
 use super::Error;
 
@@ -57,6 +58,20 @@ impl Sealer {
 
     pub fn seal_as_text(&self, name: &str, plain: &[u8]) -> Result<String, Error> {
         self.seal(name, plain).map(|sealed| BASE64_STANDARD.encode(sealed))
+    }
+
+    /// Gives `{"sealed": …}`.
+    pub fn seal_json(&self, name: &str, value: &Value) -> Result<Value, Error> {
+        Ok(json!({"sealed": self.seal_as_text(name, value.to_string().as_bytes())?}))
+    }
+
+    /// Undoes [`Self::seal_json`], and leaves any other value as it is.
+    pub fn unseal_json(&self, name: &str, value: &mut Value) -> Result<(), Error> {
+        if let Some(sealed) = value["sealed"].as_str() {
+            *value = serde_json::from_slice(&self.open_text(name, sealed)?)
+                .map_err(|fault| Error::Damaged(name.into(), fault.to_string()))?;
+        }
+        Ok(())
     }
 
     pub fn open_text(&self, name: &str, sealed: &str) -> Result<Vec<u8>, Error> {
