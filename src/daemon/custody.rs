@@ -84,6 +84,8 @@ impl StateFolder {
 
 pub struct Custody {
     pub state: StateFolder,
+    /// Whether its guard reports the frames of each order.
+    pub is_traced: bool,
     lock: Option<File>,
 }
 
@@ -107,7 +109,7 @@ impl Custody {
                 return Err(fault).with_context(|| format!("can't lock {}", site.display()));
             }
         };
-        Ok(Self { state: StateFolder::of(site), lock })
+        Ok(Self { state: StateFolder::of(site), is_traced: false, lock })
     }
 
     pub fn is_sole(&self) -> bool {
@@ -131,6 +133,6 @@ impl Custody {
         locked: IndexMap<String, String>,
         notify: impl Fn(Notice) + Send + 'static,
     ) -> anyhow::Result<Guard> {
-        Guard::start(site, self.prepare(), locked, notify).context("can't start the guard's threads")
+        Guard::start(site, self.prepare(), locked, self.is_traced, notify).context("can't start the guard's threads")
     }
 }

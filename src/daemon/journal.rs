@@ -20,9 +20,9 @@ pub fn log(notice: &Notice) {
         Notice::ListEnded { sequence, took, is_verified: true } => {
             tracing::info!("the safe list `{sequence}` was verified in {} ms", took.as_millis())
         }
-        Notice::Problem(problem) => tracing::warn!("{problem}"),
+        Notice::Problem(problem) | Notice::Lost { message: problem, .. } => tracing::warn!("{problem}"),
         Notice::Info(news) => tracing::info!("{news}"),
-        Notice::ListEnded { .. } | Notice::SafeWrite { .. } | Notice::History { .. } => {}
+        Notice::ListEnded { .. } | Notice::SafeWrite { .. } | Notice::History { .. } | Notice::Trace(_) => {}
     }
 }
 
@@ -46,7 +46,7 @@ impl Journal {
             Notice::SafeWrite { channel, value, step } => {
                 ("write", "guard", json!({"channel": channel, "value": value, "step": step}))
             }
-            Notice::Problem(problem) => ("problem", "guard", json!({"message": problem})),
+            Notice::Problem(problem) | Notice::Lost { message: problem, .. } => ("problem", "guard", json!({"message": problem})),
             Notice::History { first_cause, readings } => {
                 let readings = if is_secret { self.sealer.seal_json(TRIPS, readings)? } else { readings.clone() };
                 let path = self.trips.join(format!("{}.json", first_cause.at.strftime("%Y%m%dT%H%M%S%.3fZ")));
@@ -55,7 +55,7 @@ impl Journal {
                     files::create_private_folder(&self.trips).and_then(|()| files::replace(&path, record.as_bytes()));
                 return written.with_context(|| format!("can't write {}; check the disk's free space", path.display()));
             }
-            Notice::ListEnded { .. } | Notice::Info(_) => return Ok(()),
+            Notice::ListEnded { .. } | Notice::Info(_) | Notice::Trace(_) => return Ok(()),
         };
         Ok(self.audit.add(event, by, None, details, false)?)
     }

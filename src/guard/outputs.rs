@@ -12,7 +12,7 @@ use super::{Answer, Refusal, Reply, Trip};
 use crate::instrument::{self, Order, Permit, Revoker, Ticket, Verb};
 use crate::rules::{Senses, proof};
 use crate::site::Site;
-use crate::site::driver::Value;
+use crate::site::driver::{self, Value};
 use crate::site::units::Time;
 
 const PERMIT_LIFE: Duration = Duration::from_secs(3);
@@ -30,6 +30,8 @@ pub struct Outputs {
     last_ticket: Ticket,
     /// When each instrument was last sent a paced repeat.
     repeated: BTreeMap<String, Instant>,
+    /// Outputs found not to hold their last command, each with the cause.
+    pub lost: Vec<(String, String)>,
     /// To be sent, in this order.
     pub orders: Vec<Order>,
     /// To be given once the orders have gone.
@@ -49,6 +51,7 @@ struct Command {
     /// A safe command is repeated until the instrument takes it.
     is_safe: bool,
     is_repeat: bool,
+    seen: Seen,
     progress: Progress,
 }
 
@@ -57,6 +60,14 @@ enum Progress {
     Sent(Ticket),
     Failed(Instant),
     Applied(Instant),
+}
+
+/// Whether an output has been read as holding its command.
+#[derive(Clone, Copy)]
+enum Seen {
+    NotYet,
+    Holding,
+    Differing(Instant),
 }
 
 /// An output that stays on only while it is fed.
@@ -89,7 +100,7 @@ impl Outputs {
             flights: BTreeMap::new(),
             last_ticket: 0,
             repeated: BTreeMap::new(),
-            orders: Vec::new(),
+            lost: Vec::new(), orders: Vec::new(),
             answers: Vec::new(),
         }
     }
@@ -138,7 +149,7 @@ impl Outputs {
         let progress = Progress::Sent(self.order(channel, verb, reply, revoker));
         let state = &mut self.states[channel];
         state.verified_off &= value == self.site.profile.outputs[channel].off();
-        state.command = Some(Command { value, is_safe, is_repeat: false, progress });
+        state.command = Some(Command { value, is_safe, is_repeat: false, seen: Seen::NotYet, progress });
     }
 
     fn order(&mut self, channel: &str, verb: Verb, reply: Option<Reply>, revoker: Option<Revoker>) -> Ticket {
@@ -194,6 +205,7 @@ impl Outputs {
                 }
             }
             self.states[index].verified_off |= is_off_now;
+            self.watch_for_change(index, senses);
 
             let Some(lease) = &self.states[index].lease else { continue };
             let unfed = senses.now.saturating_duration_since(lease.fed);
@@ -214,6 +226,39 @@ impl Outputs {
         trips
     }
 
+    /// Notes an output that was read as set and has since changed by itself. One odd reading isn't enough.
+    fn watch_for_change(&mut self, index: usize, senses: &Senses) {
+        let Some((name, State { command: Some(command), lease: None, .. })) = self.states.get_index_mut(index) else { return };
+        let channel = &senses.site.rig.channels[name];
+        let (Progress::Applied(applied), Ok(sample)) = (command.progress, senses.sample(name)) else { return };
+        command.seen = match command.seen {
+            _ if sample.at < applied || !channel.spec.shows(command.value) => return,
+            _ if channel.spec.agrees(sample.value, command.value) => Seen::Holding,
+            Seen::Differing(since) if sample.at > since => {
+                self.lost.push((name.clone(), format!("it reads {}", channel.show(sample.value))));
+                Seen::NotYet
+            }
+            Seen::Holding => Seen::Differing(sample.at),
+            seen => seen,
+        };
+    }
+
+    /// Takes an instrument's chosen outputs as lost. Safe commands are sent again, and a task's are reported.
+    pub fn forget(&mut self, instrument: &str, is_chosen: impl Fn(&driver::Channel) -> bool, cause: &str) {
+        let site = self.site.clone();
+        let channels = site.profile.outputs.keys().map(|name| &site.rig.channels[name]);
+        for channel in channels.filter(|channel| channel.instrument == instrument && is_chosen(&channel.spec)) {
+            match self.states[&channel.name].command {
+                Some(Command { value, is_safe: true, progress: Progress::Applied(_), .. }) => self.make_safe(&channel.name, value),
+                Some(Command { is_safe: false, progress: Progress::Applied(_), .. }) => {
+                    self.lost.push((channel.name.clone(), cause.into()));
+                    self.states[&channel.name].command.iter_mut().for_each(|command| command.seen = Seen::NotYet);
+                }
+                _ => {}
+            }
+        }
+    }
+
     /// Feeds the watchdogs that are due.
     pub fn feed(&mut self, now: Instant) {
         let site = self.site.clone();
@@ -231,7 +276,7 @@ impl Outputs {
     /// Repeats safe commands that didn't get through, without letting a dead instrument fill its bus.
     pub fn insist(&mut self, now: Instant) {
         let failed = self.states.iter().filter_map(|(name, state)| match state.command {
-            Some(Command { value, is_safe: true, is_repeat, progress: Progress::Failed(at) }) => {
+            Some(Command { value, is_safe: true, is_repeat, progress: Progress::Failed(at), .. }) => {
                 Some((at, name.clone(), value, is_repeat))
             }
             _ => None,
@@ -267,7 +312,7 @@ impl Outputs {
             return false;
         };
         let spec = &self.site.rig.channels[channel].spec;
-        !spec.can_be_polled()
+        !spec.shows(value)
             || senses.sample(channel).is_ok_and(|sample| sample.at >= at && spec.agrees(sample.value, value))
     }
 

@@ -153,7 +153,8 @@ impl Trial<'_> {
         let is_silent = self.has(Fault::Unplugged(bus)) || self.has(Fault::Mute(bus)) || self.random.u32(..30) == 0;
         let Some(mut job) = self.queues.entry(bus.into()).or_default().pop(true) else {
             if !is_silent && self.random.bool() {
-                self.polled.iter().for_each(|channel| self.poll(channel, bus));
+                let values = self.polled.iter().filter_map(|channel| self.poll(channel, bus)).collect();
+                self.inbox.push_back(Report::Readings { values, at: self.now });
             }
             return;
         };
@@ -177,19 +178,13 @@ impl Trial<'_> {
         self.inbox.push_back(Report::Done { ticket: job.order.ticket, result, at: self.now });
     }
 
-    fn poll(&mut self, channel: &str, bus: &str) {
-        if self.site.rig.instrument_of(channel).bus == bus {
-            let faulty = self.faults.iter().find_map(|(fault, _)| match *fault {
-                Fault::Reads(name, value) if name == channel => Some(Ok(value)),
-                Fault::SensorBroken(name) if name == channel => Some(Err("sensor break".into())),
-                _ => None,
-            });
-            self.inbox.push_back(Report::Reading {
-                channel: channel.into(),
-                value: faulty.unwrap_or(Ok(self.value(channel))),
-                at: self.now,
-            });
-        }
+    fn poll(&self, channel: &str, bus: &str) -> Option<(String, Result<f64, String>)> {
+        let faulty = self.faults.iter().find_map(|(fault, _)| match *fault {
+            Fault::Reads(name, value) if name == channel => Some(Ok(value)),
+            Fault::SensorBroken(name) if name == channel => Some(Err("sensor break".into())),
+            _ => None,
+        });
+        (self.site.rig.instrument_of(channel).bus == bus).then(|| (channel.into(), faulty.unwrap_or(Ok(self.value(channel)))))
     }
 
     /// Bytes go on the wire. This is where the properties are judged.
@@ -218,8 +213,8 @@ impl Trial<'_> {
     fn guard(&mut self) {
         let was_latched = self.is_latched();
         while let Some(report) = self.inbox.pop_front() {
-            let is_danger = matches!(&report, Report::Reading { channel, value: Ok(value), at }
-                if DANGERS.contains(&(channel, *value)) && self.now < *at + Duration::from_secs(2));
+            let is_danger = |(channel, value): &(String, Result<f64, String>)| value.as_ref().is_ok_and(|value| DANGERS.contains(&(channel, *value)));
+            let is_danger = matches!(&report, Report::Readings { values, at } if values.iter().any(is_danger) && self.now < *at + Duration::from_secs(2));
             self.warden.report(report, self.now);
             assert!(!is_danger || self.is_latched(), "a dangerous reading didn't trip");
         }

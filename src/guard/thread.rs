@@ -52,6 +52,7 @@ impl Guard {
         site: Arc<Site>,
         latch_file: LatchFile,
         locked: IndexMap<String, String>,
+        is_traced: bool,
         notify: impl Fn(Notice) + Send + 'static,
     ) -> io::Result<Self> {
         let (stored, now) = (latch_file.read(), Instant::now());
@@ -66,7 +67,7 @@ impl Guard {
         let (inbox, messages) = mpsc::channel();
         let start_bus = |name: &String| {
             let inbox = inbox.clone();
-            Ok((name.clone(), Bus::start(site.clone(), name, move |report| _ = inbox.send(Message::Report(report)))?))
+            Ok((name.clone(), Bus::start(site.clone(), name, is_traced, move |report| _ = inbox.send(Message::Report(report)))?))
         };
         let buses = site.rig.buses.keys().map(start_bus).collect::<io::Result<_>>()?;
         let snapshot = Arc::new(ArcSwap::from_pointee(warden.snapshot(now)));
@@ -189,10 +190,10 @@ impl Post {
 
     fn remember(&mut self, report: &Report, now: Instant) {
         while self.history.pop_front_if(|oldest| oldest.at + HISTORY < now).is_some() {}
-        if let Report::Reading { channel, value, at } = report
-            && let Some(channel) = self.site.rig.channels.get_index_of(channel)
-        {
-            self.history.push_back(PastReading { at: *at, channel, value: value.as_ref().ok().copied() });
-        }
+        let Report::Readings { values, at } = report else { return };
+        let past = values.iter().filter_map(|(channel, value)| {
+            Some(PastReading { at: *at, channel: self.site.rig.channels.get_index_of(channel)?, value: value.as_ref().ok().copied() })
+        });
+        self.history.extend(past);
     }
 }

@@ -63,11 +63,14 @@ impl Warden {
 
     pub fn report(&mut self, report: Report, now: Instant) {
         match report {
-            Report::Reading { channel, value, at } => self.readings.record(channel, value, at),
+            Report::Readings { values, at } => values.into_iter().for_each(|(channel, value)| self.readings.record(channel, value, at)),
+            Report::Restarted { instrument } => self.outputs.forget(&instrument, |_| true, "its instrument has restarted"),
+            Report::Trace(line) => self.notices.push(Notice::Trace(line)),
             Report::Done { ticket, result, at } => self.outputs.done(ticket, result, at, now),
             Report::Contact { lost: Some(reason), .. } => self.notices.push(Notice::Problem(reason)),
             Report::Contact { instrument, lost: None } => {
-                self.notices.push(Notice::Info(format!("{instrument} answers again")))
+                self.outputs.forget(&instrument, |spec| !spec.shows(0.0), "it can't be read back, and its instrument was out of reach");
+                self.notices.push(Notice::Info(format!("{instrument} answers again")));
             }
         }
         self.cycle(now);
@@ -120,6 +123,13 @@ impl Warden {
     pub fn cycle(&mut self, now: Instant) {
         let senses = self.readings.at(&self.site, now);
         let mut trips = self.outputs.inspect(&senses);
+        for (channel, cause) in std::mem::take(&mut self.outputs.lost) {
+            let message = format!("{channel} no longer holds what the box set: {cause}");
+            match &self.site.profile.outputs[&channel].hazard {
+                Some(hazard) if self.outputs.is_driven(std::slice::from_ref(hazard)) => trips.push(Trip::new(format!("lost.{channel}"), message)),
+                _ => self.notices.push(Notice::Lost { channel, message }),
+            }
+        }
         for watch in &mut self.watches {
             watch.look(&senses);
             let may_be_live = || watch.hazards.iter().any(|hazard| self.outputs.may_be_live(hazard));

@@ -9,29 +9,29 @@ use thread_priority::{RealtimeThreadSchedulePolicy, ThreadPriority, ThreadSchedu
 use tokio::sync::mpsc;
 
 use super::link::Link;
-use super::query::{self, Answer, Query};
+use super::query;
 use super::queue::{Job, Queue, Stage};
-use super::{Error, Order, Report, Value, Verb, decode};
+use super::unit::{MAX_TRIES, Unit, round_of};
+use super::{Error, Order, Report, Value, Verb, decode, trace};
 use crate::site::Site;
-use crate::site::rig::{Channel, Instrument};
+use crate::site::rig::Channel;
 
-pub(super) const MAX_TRIES: u32 = 3;
-/// A unit that has stopped answering is asked less and less often, so that it doesn't starve the others.
-const BACK_OFF_STEP: Duration = Duration::from_millis(50);
-const ABSENT_POLL: Duration = Duration::from_secs(1);
+/// The longest sleep of a bus with nothing to poll.
+const IDLE: Duration = Duration::from_secs(60);
 
 /// The only way to write to a bus. It can't be cloned, and dropping it ends the bus's thread.
 #[derive(Debug)]
 pub struct Bus(mpsc::UnboundedSender<Order>);
 
 impl Bus {
-    pub fn start(site: Arc<Site>, name: &str, report: impl Fn(Report) + Send + 'static) -> std::io::Result<Self> {
+    /// If `is_traced`, each order's frames are reported too.
+    pub fn start(site: Arc<Site>, name: &str, is_traced: bool, report: impl Fn(Report) + Send + 'static) -> std::io::Result<Self> {
         let (orders, inbox) = mpsc::unbounded_channel();
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let name = name.to_owned();
         std::thread::Builder::new().name(format!("bus {name}")).spawn(move || {
             prefer_this_thread();
-            runtime.block_on(async { Owner::new(&site, &name, report).run(inbox).await });
+            runtime.block_on(async { Owner::new(&site, &name, is_traced, report).run(inbox).await });
         })?;
         Ok(Self(orders))
     }
@@ -56,79 +56,38 @@ struct Owner<'a, R> {
     units: Vec<Unit<'a>>,
     /// When the last ordinary order ended.
     served: Option<Instant>,
+    /// How often the port had been opened when that was last looked at.
+    openings: u32,
     report: R,
 }
 
-/// An instrument on the bus, and its round of polls.
-struct Unit<'a> {
-    instrument: &'a Instrument,
-    channels: Vec<&'a Channel>,
-    round: Vec<Query>,
-    /// What the present round has brought so far, and when it began.
-    answers: Vec<Answer>,
-    began: Instant,
-    next_query: usize,
-    due: Instant,
-    failures: u32,
-    /// Whether it was found to be what its driver expects. `None` until asked, and after losing contact.
-    identity: Option<Result<(), Error>>,
-    lost: bool,
-}
-
-/// What is asked of an instrument in each round.
-pub(super) fn round_of<'a>(site: &'a Site, instrument: &Instrument) -> (Vec<&'a Channel>, Vec<Query>) {
-    let polled = site.polled().into_iter().map(|name| &site.rig.channels[name]);
-    let channels: Vec<_> = polled.filter(|channel| channel.instrument == instrument.name).collect();
-    let round = Query::plan(instrument, channels.iter().flat_map(|channel| query::accesses(channel)));
-    (channels, round)
-}
-
 impl<'a, R: Fn(Report)> Owner<'a, R> {
-    fn new(site: &'a Site, bus: &str, report: R) -> Self {
-        let now = Instant::now();
-        let unit = |instrument| {
-            let (channels, round) = round_of(site, instrument);
-            Unit {
-                instrument,
-                channels,
-                round,
-                answers: Vec::new(),
-                began: now,
-                next_query: 0,
-                due: now,
-                failures: 0,
-                identity: None,
-                lost: false,
-            }
-        };
-        let units = site.rig.instruments.values().filter(|instrument| instrument.bus == bus).map(unit).collect();
-        Self {
-            site,
-            link: Link::new(site.rig.buses[bus].clone()),
-            queue: Queue::default(),
-            units,
-            served: None,
-            report,
-        }
+    fn new(site: &'a Site, bus: &str, is_traced: bool, report: R) -> Self {
+        let (now, polled, mut link) = (Instant::now(), site.polled(), Link::new(site.rig.buses[bus].clone()));
+        link.trace = is_traced.then(Vec::new);
+        let own = site.rig.instruments.values().filter(|instrument| instrument.bus == bus);
+        let units = own.map(|instrument| Unit::new(instrument, round_of(site, &polled, instrument), now)).collect();
+        Self { site, link, queue: Queue::default(), units, served: None, openings: 0, report }
     }
 
     async fn run(mut self, mut inbox: mpsc::UnboundedReceiver<Order>) {
         while !inbox.is_closed() {
             self.link.settle().await;
+            self.link.trace.iter_mut().for_each(Vec::clear);
             while let Ok(order) = inbox.try_recv() {
                 self.queue.push(order);
             }
-            let is_poll_owed = self.units.iter().any(|unit| !unit.round.is_empty() && Some(unit.due) <= self.served);
-            if let Some(job) = self.queue.pop(!is_poll_owed) {
-                self.advance(job).await;
-                continue;
-            }
-            let polled = self.units.iter().enumerate().filter(|(_, unit)| !unit.round.is_empty());
-            let (index, due) = polled.map(|(index, unit)| (index, unit.due)).min_by_key(|(_, due)| *due).unzip();
-            match index.filter(|_| due <= Some(Instant::now())) {
-                Some(index) => self.poll(index).await,
-                None => {
-                    let wake = due.unwrap_or_else(|| Instant::now() + ABSENT_POLL);
+            let attended = self.units.iter().enumerate().filter(|(_, unit)| unit.is_attended());
+            let (index, due) = attended.map(|(index, unit)| (index, unit.due)).min_by_key(|(_, due)| *due).unzip();
+            let is_poll_owed = due.is_some() && due <= self.served;
+            match (self.queue.pop(!is_poll_owed), index) {
+                (Some(job), _) => self.advance(job).await,
+                (None, Some(index)) if due <= Some(Instant::now()) => {
+                    let outcome = self.attend(index).await;
+                    self.note(index, outcome.err().as_ref());
+                }
+                (None, _) => {
+                    let wake = due.unwrap_or_else(|| Instant::now() + IDLE);
                     if let Ok(Some(order)) = tokio::time::timeout_at(wake.into(), inbox.recv()).await {
                         self.queue.push(order);
                     }
@@ -137,67 +96,82 @@ impl<'a, R: Fn(Report)> Owner<'a, R> {
         }
     }
 
-    /// Makes the next exchange of a unit's round, and reports each channel that it completes.
-    async fn poll(&mut self, index: usize) {
-        let unit = &mut self.units[index];
-        if unit.identity != Some(Ok(())) {
-            let confirmed = self.confirm(index).await;
-            return self.note(index, confirmed.err().as_ref());
+    /// Opens the port if need be. Anything may be at the end of a port that was lost, so every unit is greeted again.
+    async fn reconnect(&mut self) -> Result<(), Error> {
+        if !self.link.is_open() {
+            self.link.prepare().await?;
         }
-        if unit.next_query == 0 {
-            unit.answers.clear();
-            unit.began = Instant::now();
-        }
-        let (asked, rest) = unit.round.split_at(unit.next_query + 1);
-        let query = &asked[unit.next_query];
-        let refusal = match query.ask(&mut self.link, unit.instrument).await {
-            Err(fault) if fault.is_transient() => return self.note(index, Some(&fault)),
-            outcome => outcome.map(|answer| unit.answers.push(answer)).map_err(|refusal| refusal.to_string()),
-        };
-        for channel in &unit.channels {
-            let needs = |query: &Query| query::accesses(channel).any(|access| query.gives(access));
-            if needs(query) && !rest.iter().any(needs) {
-                let value = refusal.clone().and_then(|()| decode::value(channel, &unit.answers));
-                (self.report)(reading(channel, value, unit.began));
+        if std::mem::replace(&mut self.openings, self.link.openings) != self.link.openings && self.openings > 1 {
+            for unit in &mut self.units {
+                (unit.identity, unit.next_poll) = (None, 0);
+                if !self.link.bus.settle.is_zero() {
+                    (self.report)(Report::Restarted { instrument: unit.instrument.name.clone() });
+                }
             }
         }
-        unit.next_query = (unit.next_query + 1) % unit.round.len();
-        if unit.next_query == 0 {
-            unit.due = (unit.began + unit.instrument.poll).max(Instant::now());
-        }
-        self.note(index, None);
+        Ok(())
     }
 
-    async fn confirm(&mut self, index: usize) -> Result<(), Error> {
-        let unit = &mut self.units[index];
-        let confirmed = query::confirm(&mut self.link, unit.instrument).await;
-        if !confirmed.as_ref().is_err_and(Error::is_transient) {
-            unit.identity = Some(confirmed.clone());
+    /// Makes the next exchange that a unit is due: its greeting, its watchdog, or a poll.
+    async fn attend(&mut self, index: usize) -> Result<(), Error> {
+        self.reconnect().await?;
+        let (unit, now) = (&mut self.units[index], Instant::now());
+        if unit.identity != Some(Ok(())) {
+            return self.greet(index).await;
         }
-        confirmed
+        if let Some(watchdog) = unit.instrument.driver.watchdog.as_ref().filter(|_| now >= unit.watchdog_due) {
+            query::configure(&mut self.link, unit.instrument, &watchdog.feed).await?;
+            unit.watchdog_due = now + watchdog.every.0;
+            return Ok(());
+        }
+        if unit.next_poll == 0 {
+            unit.answers.clear();
+            unit.began = now;
+        }
+        if let Some(poll) = unit.round.get(unit.next_poll) {
+            let refusal = match poll.query.ask(&mut self.link, unit.instrument).await {
+                Err(fault) if fault.is_transient() => return Err(fault),
+                outcome => outcome.map(|answer| unit.answers.push(answer)).map_err(|refusal| refusal.to_string()),
+            };
+            let value = |channel: &&Channel| reading(channel, refusal.clone().and_then(|()| decode::value(channel, &unit.answers)));
+            if !poll.completes.is_empty() {
+                (self.report)(Report::Readings { values: poll.completes.iter().map(value).collect(), at: unit.began });
+            }
+        }
+        unit.next_poll = (unit.next_poll + 1) % unit.round.len().max(1);
+        if unit.next_poll == 0 {
+            let longest = unit.instrument.driver.watchdog.as_ref().map_or(Duration::MAX, |watchdog| watchdog.every.0);
+            unit.due = (unit.began + unit.instrument.poll.min(longest)).max(Instant::now());
+        }
+        Ok(())
+    }
+
+    async fn greet(&mut self, index: usize) -> Result<(), Error> {
+        let unit = &mut self.units[index];
+        let greeted = query::greet(&mut self.link, unit.instrument, true).await;
+        // A refusal may pass, as a pending alarm does once it has been reported. Only a wrong answer bars safe commands.
+        if matches!(greeted, Ok(()) | Err(Error::Unexpected(_))) {
+            (unit.identity, unit.watchdog_due) = (Some(greeted.clone()), Instant::now());
+        }
+        greeted
     }
 
     /// Keeps track of contact with a unit, and reports each outage once.
     fn note(&mut self, index: usize, fault: Option<&Error>) {
         let unit = &mut self.units[index];
-        let Some(fault) = fault else {
-            unit.failures = 0;
-            if std::mem::take(&mut unit.lost) {
-                (self.report)(Report::Contact { instrument: unit.instrument.name.clone(), lost: None });
+        let instrument = || unit.instrument.name.clone();
+        let (restarted, regained) = (Report::Restarted { instrument: instrument() }, Report::Contact { instrument: instrument(), lost: None });
+        if fault == Some(&Error::Restarted) {
+            unit.identity = None;
+            (self.report)(restarted);
+        }
+        match fault {
+            None if unit.answered() => (self.report)(regained),
+            Some(fault) if unit.failed(fault, Instant::now()) => {
+                let name = &unit.instrument.name;
+                (self.report)(Report::Contact { instrument: name.clone(), lost: Some(format!("{name} on {}: {fault}", self.link.bus.endpoint)) });
             }
-            return;
-        };
-        unit.failures = unit.failures.saturating_add(1);
-        // What the round has brought so far ages while it is retried, so it begins again.
-        (unit.next_query, unit.due) = (0, Instant::now());
-        if unit.failures >= MAX_TRIES || matches!(fault, Error::Port(_) | Error::Unexpected(_)) {
-            unit.due += (BACK_OFF_STEP * unit.failures).min(ABSENT_POLL);
-            unit.identity = unit.identity.take().filter(Result::is_err);
-            if !std::mem::replace(&mut unit.lost, true) {
-                let port = self.site.rig.buses[&unit.instrument.bus].port.display();
-                let lost = Some(format!("{} on {port}: {fault}", unit.instrument.name));
-                (self.report)(Report::Contact { instrument: unit.instrument.name.clone(), lost });
-            }
+            _ => {}
         }
     }
 
@@ -208,14 +182,19 @@ impl<'a, R: Fn(Report)> Owner<'a, R> {
         let index = index.expect("the guard sends an order to its channel's bus");
         let started = Instant::now();
         let outcome = self.exchange(index, channel, &mut job).await;
+        for frame in self.link.trace.iter().flatten() {
+            (self.report)(Report::Trace(trace::describe(&self.link.bus, self.units[index].instrument, frame)));
+        }
         match &outcome {
             Err(fault) if fault.is_transient() => self.note(index, Some(fault)),
-            _ => {}
+            Ok(_) => self.note(index, None),
+            Err(_) => {}
         }
         let may_retry = job.failures + 1 < MAX_TRIES && !matches!(job.order.verb, Verb::MakeSafe(_));
         let result = match outcome {
             Ok(Some(value)) => Ok(value),
             Ok(None) => return self.queue.resume(job),
+            Err(fault) if fault.is_transient() && job.stage == Stage::SentOnce => Err(Error::Unknown(fault.to_string())),
             Err(fault) if fault.is_transient() && may_retry => {
                 job.failures += 1;
                 if matches!(job.order.verb, Verb::Feed(..)) {
@@ -228,59 +207,65 @@ impl<'a, R: Fn(Report)> Owner<'a, R> {
         if !matches!(job.order.verb, Verb::MakeSafe(_) | Verb::Feed(..)) {
             self.served = Some(Instant::now());
         }
-        let at = if let Stage::ReadBack { sent_at } = job.stage { sent_at } else { started };
+        let at = if let Stage::ReadBack { sent_at } | Stage::Doubt { sent_at } = job.stage { sent_at } else { started };
         (self.report)(Report::Done { ticket: job.order.ticket, result, at });
     }
 
     /// The job's result, or `None` if it has moved to another stage.
-    async fn exchange(&mut self, index: usize, channel: &Channel, job: &mut Job) -> Result<Option<Value>, Error> {
+    async fn exchange(&mut self, index: usize, channel: &'a Channel, job: &mut Job) -> Result<Option<Value>, Error> {
+        self.reconnect().await?;
         let verb = &job.order.verb;
         match (&self.units[index].identity, verb) {
-            (Some(Err(wrong)), _) => return Err(wrong.clone()),
+            (Some(Ok(())), _) => {}
+            (Some(Err(wrong)), Verb::MakeSafe(_)) => return Err(wrong.clone()),
             // A safe command can't wait to learn who is listening.
-            (Some(Ok(())), _) | (None, Verb::MakeSafe(_)) => {}
-            (None, _) => return self.confirm(index).await.map(|()| None),
+            (None, Verb::MakeSafe(_)) => {}
+            _ => return self.greet(index).await.map(|()| None),
         }
-        let (unit, started) = (&mut self.units[index], Instant::now());
+        let (unit, spec, started) = (&mut self.units[index], &channel.spec, Instant::now());
         let (access, value, expected) = match *verb {
-            Verb::MakeSafe(value) | Verb::Write(value, _) => (&channel.spec.write, value, value),
-            Verb::Pulse(seconds, _) | Verb::Feed(seconds, _) => (&channel.spec.pulse, seconds, 1.0),
-            Verb::Read => (&None, 0.0, 0.0),
+            Verb::MakeSafe(value) | Verb::Write(value, _) => (spec.writer(value), value, value),
+            Verb::Pulse(seconds, _) | Verb::Feed(seconds, _) => (spec.pulse.as_ref(), seconds, 1.0),
+            Verb::Read => (None, 0.0, 0.0),
         };
         if job.stage == Stage::Send {
-            let access = access.as_ref().ok_or_else(|| Error::Refused("its driver can't write that".into()))?;
-            // Answers from before the write mustn't be reported after it.
-            unit.next_query = 0;
-            query::write(&mut self.link, unit.instrument, access, value, || verb.is_permitted(Instant::now())).await?;
-            if matches!(verb, Verb::MakeSafe(_)) {
-                unit.due = started;
-            } else if !matches!(verb, Verb::Feed(..)) && channel.spec.read.is_some() {
-                job.stage = Stage::ReadBack { sent_at: started };
-                return Ok(None);
+            let access = access.ok_or_else(|| Error::Refused("its driver can't write that".into()))?;
+            let (is_safe, is_read_back) = (matches!(verb, Verb::MakeSafe(_)), matches!(verb, Verb::Write(..) | Verb::Pulse(..)) && spec.shows(expected));
+            if matches!(verb, Verb::Write(..)) {
+                unit.spend(channel, value, started)?;
             }
-            return Ok(Some(Value::Number(expected)));
+            // Answers from before the write mustn't be reported after it.
+            unit.next_poll = 0;
+            if spec.acts_once(expected) {
+                job.stage = Stage::SentOnce;
+            }
+            let written = query::write(&mut self.link, unit.instrument, access, value, !is_safe, || verb.is_permitted(Instant::now())).await;
+            if is_safe {
+                unit.due = started;
+            } else if is_read_back {
+                job.stage = if written.is_ok() { Stage::ReadBack { sent_at: started } } else { Stage::Doubt { sent_at: started } };
+            }
+            return written.map(|()| (!is_read_back).then_some(Value::Number(expected)));
         }
 
         let found = query::read(&mut self.link, unit.instrument, channel).await?;
         if let Value::Number(_) = found {
-            (self.report)(reading(channel, Ok(found.clone()), started));
+            (self.report)(Report::Readings { values: vec![reading(channel, Ok(found.clone()))], at: started });
         }
-        match (verb, found) {
-            (Verb::Feed(..), Value::Number(1.0)) => job.stage = Stage::Send,
-            (Verb::Feed(..), _) => return Err(Error::Dropped),
-            (Verb::Write(..) | Verb::Pulse(..), Value::Number(found)) if !channel.spec.agrees(found, expected) => {
-                return Err(Error::NotApplied { sent: expected, found });
-            }
-            (_, found) => return Ok(Some(found)),
+        match (verb, job.stage, found) {
+            (Verb::Feed(..), _, Value::Number(1.0)) => job.stage = Stage::Send,
+            (Verb::Feed(..), ..) => return Err(Error::Dropped),
+            (Verb::Read, _, found) => return Ok(Some(found)),
+            // A pulse that seems to have landed is sent again, as only an answered one says when its time began.
+            (Verb::Pulse(..), Stage::Doubt { .. }, _) => job.stage = Stage::Send,
+            (_, _, Value::Number(found)) if spec.agrees(found, expected) => return Ok(Some(Value::Number(found))),
+            (_, Stage::Doubt { .. }, _) => job.stage = Stage::Send,
+            (_, _, found) => return Err(Error::NotApplied { sent: expected, found: found.number().unwrap_or(f64::NAN) }),
         }
         Ok(None)
     }
 }
 
-fn reading(channel: &Channel, value: Result<Value, String>, at: Instant) -> Report {
-    let value = value.and_then(|value| match value {
-        Value::Number(number) => Ok(number),
-        Value::Series(_) => Err("it is a series".into()),
-    });
-    Report::Reading { channel: channel.name.clone(), value, at }
+fn reading(channel: &Channel, value: Result<Value, String>) -> (String, Result<f64, String>) {
+    (channel.name.clone(), value.and_then(|value| value.number().ok_or_else(|| "it is a series".into())))
 }

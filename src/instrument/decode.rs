@@ -63,11 +63,27 @@ fn field(access: &Access, answers: &[Answer]) -> Result<Field, String> {
     });
     Ok(match (found.ok_or("the reply lacks the value")?, &access.contains) {
         (Field::Text(text), Some(part)) => Field::Number(text.contains(part).into()),
-        (Field::Text(text), None) => {
-            access.words.get(&text).map_or(Field::Text(text), |meaning| Field::Number(*meaning))
-        }
-        (other, _) => other,
+        (Field::Text(text), None) => access.words.get(&text).map_or(Field::Text(text), |meaning| Field::Number(*meaning)),
+        (Field::Number(raw), _) => Field::Number(select(access, raw)?),
+        (Field::Numbers(numbers), _) => Field::Numbers(numbers.into_iter().map(|raw| select(access, raw)).collect::<Result<_, _>>()?),
     })
+}
+
+/// The number's own bits, unless it is a sentinel.
+fn select(access: &Access, raw: f64) -> Result<f64, String> {
+    // Manuals write a signed register's sentinel unsigned, as 0x8000.
+    let unsigned = match &access.route {
+        Route::Register(register) if raw < 0.0 => raw + 65536_f64.powi(register.count().into()),
+        _ => raw,
+    };
+    if access.sentinels.iter().any(|sentinel| [raw, unsigned].contains(sentinel)) {
+        return Err(format!("it sent {raw}, which means that it has no valid reading"));
+    }
+    match access.bits {
+        Some(_) if unsigned.fract() != 0.0 || !(0.0..=u32::MAX.into()).contains(&unsigned) => Err(format!("{raw} isn't a set of flags")),
+        Some([low, high]) => Ok(((unsigned as u32) << (31 - high) >> (31 - high + low)).into()),
+        None => Ok(raw),
+    }
 }
 
 fn through(Transmitter { signal, means, valid }: &Transmitter, input: f64, channel: &Channel) -> Result<f64, String> {

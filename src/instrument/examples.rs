@@ -7,9 +7,10 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream};
 
 use super::link::Link;
 use super::{Error, Value, query};
-use crate::site::driver::{Driver, Example};
+use crate::site::bus::{Bus, Endpoint};
+use crate::site::driver::{Bytes, Driver, Example};
 use crate::site::lookup;
-use crate::site::rig::{Bus, Channel, Instrument};
+use crate::site::rig::{Channel, Instrument};
 
 /// Checks every example, and gives the index of the first that fails, with the reason.
 pub fn check(driver: &Arc<Driver>) -> Result<(), (usize, String)> {
@@ -24,8 +25,7 @@ pub fn check(driver: &Arc<Driver>) -> Result<(), (usize, String)> {
 
 async fn run(driver: &Arc<Driver>, example: &Example) -> Result<(), String> {
     let (ours, theirs) = tokio::io::duplex(1 << 16);
-    let (baud, format) = (driver.line.baud, driver.line.format);
-    let link = Link::over(Bus { port: "example".into(), baud, format, gap: Duration::ZERO }, ours);
+    let link = Link::over(Bus::plain(Endpoint::Serial("example".into()), &driver.line), ours);
     let (played, outcome) =
         tokio::join!(play(theirs, example, driver.modbus.is_some()), perform(link, driver, example));
     let outcome = outcome?;
@@ -48,13 +48,13 @@ async fn perform(mut link: Link, driver: &Arc<Driver>, example: &Example) -> Res
         (Some(name), None, None) => {
             return Ok(query::read(&mut link, &instrument, &Channel::of(&instrument, name, spec(name)?)).await);
         }
-        (None, Some(name), None) => &spec(name)?.write,
-        (None, None, Some(name)) => &spec(name)?.pulse,
+        (None, Some(name), None) => spec(name)?.writer(example.value.unwrap_or_default()),
+        (None, None, Some(name)) => spec(name)?.pulse.as_ref(),
         _ => return Err("give one of `read`, `write` and `pulse`".into()),
     };
     let (access, value) =
-        access.as_ref().zip(example.value).ok_or("it needs a `value`, and a channel that can do that")?;
-    Ok(query::write(&mut link, &instrument, access, value, || true).await.map(|()| Value::Number(value)))
+        access.zip(example.value).ok_or("it needs a `value`, and a channel that can do that")?;
+    Ok(query::write(&mut link, &instrument, access, value, true, || true).await.map(|()| Value::Number(value)))
 }
 
 /// Acts the instrument's part, until the other side hangs up.
@@ -65,15 +65,15 @@ async fn play(mut line: DuplexStream, example: &Example, is_hex: bool) -> Result
         let bytes = if is_hex {
             hex::decode(text.replace(' ', "")).map_err(|fault| format!("in \"{turn}\": {fault}"))?
         } else {
-            text.into()
+            Bytes::try_from(text.to_owned())?.0
         };
         match arrow {
             "< " => {
                 line.write_all(&bytes).await.map_err(|_| format!("the driver didn't wait for \"{}\"", show(&bytes)))?
             }
             "> " => {
-                let mut sent = Vec::with_capacity(1024);
-                line.read_buf(&mut sent).await.map_err(|fault| fault.to_string())?;
+                let mut sent = Vec::new();
+                (&mut line).take(bytes.len() as u64).read_to_end(&mut sent).await.map_err(|fault| fault.to_string())?;
                 if sent != bytes {
                     return Err(format!("the driver sent \"{}\", not \"{}\"", show(&sent), show(&bytes)));
                 }

@@ -1,77 +1,124 @@
-//! A byte stream with a line's manners: a gap between frames, and silence after a failure.
+//! A byte stream with a line's manners: a gap between frames, and suspicion after a failure.
 
 use std::time::Duration;
 
 use futures_lite::future::poll_once;
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
-use tokio::time::{Instant, sleep_until, timeout, timeout_at};
-use tokio_serial::{DataBits, Parity, SerialPortBuilderExt, StopBits};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 
 use super::Error;
-use crate::site::rig;
+use super::transport::{self, Stream};
+use crate::site::bus::Bus;
 
-pub trait Stream: AsyncRead + AsyncWrite + Unpin {}
-impl<T: AsyncRead + AsyncWrite + Unpin> Stream for T {}
+/// Bytes that went one way, for a trace.
+#[derive(Clone, Debug)]
+pub struct Frame {
+    pub is_sent: bool,
+    pub bytes: Vec<u8>,
+}
 
 pub struct Link {
-    bus: rig::Bus,
+    pub bus: Bus,
+    /// The last Modbus TCP request's id.
+    pub transaction: u16,
+    /// Every frame since this was last emptied, if it is `Some`.
+    pub trace: Option<Vec<Frame>>,
+    /// How many times the port has been opened.
+    pub openings: u32,
     stream: Option<Box<dyn Stream>>,
     received: Vec<u8>,
     /// When the last byte, sent or received, left the line.
     idle_since: Instant,
+    /// The rest that the last instrument asked for.
+    pause: Duration,
     /// After a failure, the silence that must pass before the next request.
     distrust: Duration,
+    /// A request got no reply, and that reply may yet come.
+    is_owed_a_reply: bool,
 }
 
 impl Link {
     /// A link that opens its port when first used, and again after losing it.
-    pub fn new(bus: rig::Bus) -> Self {
-        Self { bus, stream: None, received: Vec::new(), idle_since: Instant::now(), distrust: Duration::ZERO }
+    pub fn new(bus: Bus) -> Self {
+        let (received, idle_since, zero) = (Vec::new(), Instant::now(), Duration::ZERO);
+        Self { bus, transaction: 0, trace: None, openings: 0, stream: None, received, idle_since, pause: zero, distrust: zero, is_owed_a_reply: false }
     }
 
-    pub fn over(bus: rig::Bus, stream: impl Stream + 'static) -> Self {
+    pub fn over(bus: Bus, stream: impl Stream + 'static) -> Self {
         Self { stream: Some(Box::new(stream)), ..Self::new(bus) }
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.stream.is_some()
+    }
+
+    pub fn pause_for(&mut self, pause: Duration) {
+        self.pause = pause;
     }
 
     /// A reply needn't name its request, so a late one would pass for the answer to the next.
     pub fn distrust_until_silent_for(&mut self, silence: Duration) {
-        (self.distrust, self.idle_since) = (silence, Instant::now());
+        (self.distrust, self.idle_since, self.is_owed_a_reply) = (silence, Instant::now(), true);
+    }
+
+    /// Fails if the reply just taken may have been a late one to an earlier request, as another behind it shows.
+    pub async fn confirm_in_step(&mut self, silence: Duration) -> Result<(), Error> {
+        let is_only_noise = |bytes: &[u8]| bytes.iter().all(|byte| b"\0\r\n".contains(byte));
+        if std::mem::take(&mut self.is_owed_a_reply) {
+            let deadline = Instant::now() + silence;
+            while is_only_noise(&self.received) && Instant::now() < deadline && self.receive_more(deadline).await? {}
+            if !is_only_noise(&self.received) {
+                return Err(Error::Garbled("two replies came, so the first was a late one".into()));
+            }
+        }
+        Ok(())
     }
 
     /// Waits until the line is free for a request.
     pub async fn settle(&mut self) {
+        const TIMER_STEP: Duration = Duration::from_millis(2);
         let silence = std::mem::take(&mut self.distrust);
         // A device that never stops talking mustn't keep a safe command off the line.
         let give_up = Instant::now() + silence * 4;
         while !silence.is_zero() && self.receive_more(give_up.min(self.idle_since + silence)).await == Ok(true) {
-            self.received.clear();
+            self.discard();
             if Instant::now() >= give_up {
                 break;
             }
         }
-        if self.idle_since + self.bus.gap > Instant::now() {
-            sleep_until(self.idle_since + self.bus.gap).await;
+        let free = self.idle_since + self.bus.gap.max(self.pause);
+        if free > Instant::now() + TIMER_STEP * 3 {
+            sleep_until(free - TIMER_STEP).await;
         }
+        // The runtime's timers round up to a millisecond, which is a large part of a gap. The thread is the bus's own.
+        std::thread::sleep(free.saturating_duration_since(Instant::now()));
     }
 
-    /// Opens the port if need be and discards what came unasked, so that a request can go out at once.
-    pub async fn prepare(&mut self) -> Result<(), Error> {
+    /// Opens the port if need be and takes out what came unasked, so that a request can go out at once.
+    pub async fn prepare(&mut self) -> Result<Vec<u8>, Error> {
         const MAX_STRAY_READS: usize = 64;
-        let stream = match &mut self.stream {
-            Some(stream) => stream,
-            closed => closed.insert(open(&self.bus)?),
-        };
+        if !self.is_open() {
+            self.stream = Some(transport::open(&self.bus).await.map_err(Error::Port)?);
+            self.openings += 1;
+            if !self.bus.settle.is_zero() {
+                sleep(self.bus.settle).await;
+                // Lets the runtime notice what came meanwhile.
+                tokio::task::yield_now().await;
+            }
+        }
         for _ in 0..MAX_STRAY_READS {
-            if !matches!(poll_once(stream.read(&mut [0; 256])).await, Some(Ok(1..))) {
+            self.received.reserve(256);
+            let Some(stream) = &mut self.stream else { break };
+            if !matches!(poll_once(stream.read_buf(&mut self.received)).await, Some(Ok(1..))) {
                 break;
             }
         }
-        self.received.clear();
-        Ok(())
+        Ok(self.discard())
     }
 
     pub async fn send(&mut self, request: &[u8]) -> Result<(), Error> {
         const STALLED: Duration = Duration::from_secs(1);
+        const ECHO_PATIENCE: Duration = Duration::from_millis(100);
         let stream = self.stream.as_mut().ok_or_else(|| Error::Port("the port is closed".into()))?;
         // No flush, which would block until the last bit is out. The transit time is allowed for instead.
         match timeout(STALLED, stream.write_all(request)).await {
@@ -79,32 +126,35 @@ impl Link {
             Ok(Err(fault)) => return Err(self.lose(fault)),
             Err(_) => return Err(self.lose("the port takes no more bytes")),
         }
+        self.note(true, request);
+        if self.bus.echo {
+            let echo_end = |bytes: &[u8]| bytes.windows(request.len().max(1)).position(|window| window == request).map(|at| at + request.len());
+            let echo = self.take(ECHO_PATIENCE, 2 * request.len() + 256, echo_end).await;
+            echo.map_err(|_| Error::Garbled("the adapter didn't echo the request, though `echo` is set".into()))?;
+        }
         Ok(())
     }
 
     /// Reads until `frame_length` finds a whole frame at the start of what has come.
     /// Frames are told by their content, as USB adapters deliver bytes in bursts with pauses between.
-    pub async fn receive(
-        &mut self,
-        patience: Duration,
-        max_bytes: usize,
-        frame_length: impl Fn(&[u8]) -> Option<usize>,
-    ) -> Result<Vec<u8>, Error> {
+    pub async fn receive(&mut self, patience: Duration, max_bytes: usize, frame_length: impl Fn(&[u8]) -> Option<usize>) -> Result<Vec<u8>, Error> {
+        self.take(patience, max_bytes, frame_length).await.inspect(|frame| self.note(false, frame))
+    }
+
+    async fn take(&mut self, patience: Duration, max_bytes: usize, frame_length: impl Fn(&[u8]) -> Option<usize>) -> Result<Vec<u8>, Error> {
         let began = self.idle_since.max(Instant::now());
         loop {
             if let Some(length) = frame_length(&self.received) {
                 return Ok(self.received.drain(..length).collect());
             }
             if self.received.len() > max_bytes {
+                self.discard();
                 return Err(Error::Garbled(format!("the reply ran past {max_bytes} bytes")));
             }
             if !self.receive_more(began + patience + self.bus.transit(self.received.len()) * 2).await? {
-                return Err(match self.received.len() {
-                    0 => Error::Silent(patience.as_millis()),
-                    _ => Error::Garbled(format!(
-                        "the reply broke off at \"{:.60}\"",
-                        self.received.escape_ascii().to_string()
-                    )),
+                return Err(match self.discard() {
+                    nothing if nothing.is_empty() => Error::Silent(patience.as_millis()),
+                    part => Error::Garbled(format!("the reply broke off at \"{:.60}\"", part.escape_ascii().to_string())),
                 });
             }
         }
@@ -125,24 +175,21 @@ impl Link {
         }
     }
 
+    fn discard(&mut self) -> Vec<u8> {
+        let stray: Vec<_> = self.received.drain(..).collect();
+        self.note(false, &stray);
+        stray
+    }
+
+    fn note(&mut self, is_sent: bool, bytes: &[u8]) {
+        if let Some(trace) = self.trace.as_mut().filter(|_| !bytes.is_empty()) {
+            trace.push(Frame { is_sent, bytes: bytes.into() });
+        }
+    }
+
     /// Lets go of the port at once: an adapter that comes back while it is held gets a new name.
-    fn lose(&mut self, cause: impl ToString) -> Error {
+    pub fn lose(&mut self, cause: impl ToString) -> Error {
         self.stream = None;
         Error::Port(cause.to_string())
     }
-}
-
-fn open(bus: &rig::Bus) -> Result<Box<dyn Stream>, Error> {
-    let port = tokio_serial::new(bus.port.to_string_lossy(), bus.baud)
-        .data_bits(DataBits::try_from(bus.format.data_bits).unwrap_or(DataBits::Eight))
-        .stop_bits(StopBits::try_from(bus.format.stop_bits).unwrap_or(StopBits::One))
-        .parity(match bus.format.parity {
-            'E' => Parity::Even,
-            'O' => Parity::Odd,
-            _ => Parity::None,
-        })
-        // A pseudo-terminal stays busy after an exclusive opener is killed.
-        .exclusive(!bus.port.canonicalize().is_ok_and(|port| port.starts_with("/dev/pts")))
-        .open_native_async();
-    Ok(Box::new(port.map_err(|fault| Error::Port(format!("can't open the port: {fault}")))?))
 }

@@ -6,13 +6,19 @@
 mod bus;
 mod decode;
 pub mod examples;
+mod framing;
 mod link;
 mod modbus;
+mod mqtt;
 mod permit;
 mod query;
 mod queue;
+pub mod reader;
 mod text;
 pub mod timing;
+mod trace;
+mod transport;
+mod unit;
 
 use std::time::Instant;
 
@@ -20,6 +26,7 @@ pub use bus::{Bus, prefer_this_thread};
 pub use permit::{Permit, Revoker};
 #[cfg(test)]
 pub use queue::Queue;
+pub use transport::ports;
 
 use crate::site::driver::Value;
 
@@ -48,9 +55,13 @@ pub enum Verb {
 
 #[derive(Debug)]
 pub enum Report {
-    /// A value, or the reason why the instrument says not to believe it. `at` is when it was asked for,
+    /// Each channel's value, or the reason why the instrument says not to believe it. `at` is when they were asked for,
     /// so a reply that sat in a buffer is never taken as fresh.
-    Reading { channel: String, value: Result<f64, String>, at: Instant },
+    Readings { values: Vec<(String, Result<f64, String>)>, at: Instant },
+    /// Whatever it was told before is lost.
+    Restarted { instrument: String },
+    /// A frame of an order, decoded for people.
+    Trace(String),
     /// `at` is when the write, if there was one, began to go out.
     Done { ticket: Ticket, result: Result<Value, Error>, at: Instant },
     /// Contact was lost, with the reason, or regained.
@@ -73,6 +84,10 @@ pub enum Error {
     Faulted(String),
     #[error("it holds {found} after being sent {sent}; check that it is under remote control")]
     NotApplied { sent: f64, found: f64 },
+    #[error("it has restarted")]
+    Restarted,
+    #[error("it may or may not have acted, and wasn't asked again: {0}")]
+    Unknown(String),
     #[error("it had already dropped the output")]
     Dropped,
     #[error("the permit to write ran out or was revoked")]
@@ -82,6 +97,6 @@ pub enum Error {
 impl Error {
     /// Whether the line failed, so that the outcome is unknown and another try may work.
     fn is_transient(&self) -> bool {
-        matches!(self, Self::Port(_) | Self::Silent(_) | Self::Garbled(_))
+        matches!(self, Self::Port(_) | Self::Silent(_) | Self::Garbled(_) | Self::Restarted)
     }
 }

@@ -1,18 +1,19 @@
-//! Modbus RTU: requests, replies and the numbers in registers.
+//! Modbus, in RTU or TCP frames: requests, replies and the numbers in registers.
 //!
 //! Written here rather than taken from a crate, because a bus must check a permit as it sends,
 //! write raw values to coils, and verify each reply's length and echo.
 
 use std::time::Duration;
 
-use crc::{CRC_16_MODBUS, Crc};
-
 use super::Error;
+use super::framing::MODBUS_CRC;
 use super::link::Link;
-use crate::site::driver::{NumberType, Register, Table};
+use crate::site::bus::Endpoint;
+use crate::site::driver::{NumberType, Register, Table, widen};
 
-static CHECKSUM: Crc<u16> = Crc::<u16>::new(&CRC_16_MODBUS);
-const EXCEPTION: u8 = 0x80;
+pub const EXCEPTION: u8 = 0x80;
+/// A TCP frame's bytes before its unit: id, protocol and length.
+pub const TCP_HEADER: usize = 6;
 const MAX_FRAME: usize = 260;
 
 /// Consecutive registers or bits that are read in one request.
@@ -54,15 +55,13 @@ impl Block {
         let mut bytes = data[index * 2..][..usize::from(number.registers()) * 2].to_vec();
         register.order.apply(&mut bytes);
         let raw = bytes.iter().fold(0, |raw, byte| raw << 8 | u64::from(*byte));
-        match (register.bits, number) {
-            (Some([low, high]), _) => (raw << (63 - high) >> (63 - high + low)) as f64,
-            (None, NumberType::U16 | NumberType::U32 | NumberType::U64) => raw as f64,
-            (None, NumberType::I16) => (raw as i16).into(),
-            (None, NumberType::I32) => (raw as i32).into(),
-            (None, NumberType::I64) => raw as i64 as f64,
-            // By way of its shortest decimal, so that 600.1 doesn't become 600.0999755859375.
-            (None, NumberType::F32) => f32::from_bits(raw as u32).to_string().parse().unwrap_or(f64::NAN),
-            (None, NumberType::F64) => f64::from_bits(raw),
+        match number {
+            NumberType::U16 | NumberType::U32 | NumberType::U64 => raw as f64,
+            NumberType::I16 => (raw as i16).into(),
+            NumberType::I32 => (raw as i32).into(),
+            NumberType::I64 => raw as i64 as f64,
+            NumberType::F32 => widen(f32::from_bits(raw as u32)),
+            NumberType::F64 => f64::from_bits(raw),
         }
     }
 }
@@ -78,7 +77,7 @@ pub async fn read(link: &mut Link, unit: u8, block: Block, patience: Duration) -
     let request = [&[function][..], &block.start.to_be_bytes(), &block.count.to_be_bytes()].concat();
     let reply = transact(link, unit, &request, patience).await?;
     match reply.get(2..) {
-        Some(data) if data.len() == block.data_length() => Ok(data.to_vec()),
+        Some(data) if data.len() == block.data_length() && data.len() == usize::from(reply[1]) => Ok(data.to_vec()),
         _ => Err(Error::Garbled("the reply has another length than was asked for".into())),
     }
 }
@@ -86,8 +85,9 @@ pub async fn read(link: &mut Link, unit: u8, block: Block, patience: Duration) -
 pub async fn write(link: &mut Link, unit: u8, register: &Register, raw: f64, patience: Duration) -> Result<(), Error> {
     let (address, data) = (register.address.to_be_bytes(), encode(register, raw)?);
     let request = match (register.table, register.count()) {
+        (Table::Coil, _) if register.as_multiple => [&[15][..], &address, &[0, 1, 1, u8::from(raw != 0.0)]].concat(),
         (Table::Coil, _) => [&[5][..], &address, &data].concat(),
-        (_, 1) => [&[6][..], &address, &data].concat(),
+        (_, 1) if !register.as_multiple => [&[6][..], &address, &data].concat(),
         (_, count) => [&[16][..], &address, &count.to_be_bytes(), &[data.len() as u8], &data].concat(),
     };
     let reply = transact(link, unit, &request, patience).await?;
@@ -115,19 +115,46 @@ fn encode(register: &Register, raw: f64) -> Result<Vec<u8>, Error> {
 
 /// Sends a function code and its data, and returns the same from the reply.
 async fn transact(link: &mut Link, unit: u8, request: &[u8], patience: Duration) -> Result<Vec<u8>, Error> {
-    let mut frame = [&[unit], request].concat();
-    frame.extend(CHECKSUM.checksum(&frame).to_le_bytes());
-    link.send(&frame).await?;
-    let reply = link.receive(patience, MAX_FRAME, frame_length).await?;
-    let (body, checksum) = without_stray_zeros(&reply).split_at(without_stray_zeros(&reply).len() - 2);
-    if checksum != CHECKSUM.checksum(body).to_le_bytes() {
-        return Err(Error::Garbled(format!("the reply {} has a wrong checksum", hex::encode_upper(&reply))));
-    }
-    match body {
-        [from, function, ..] if *from == unit && *function == request[0] => Ok(body[1..].to_vec()),
+    let body = [&[unit], request].concat();
+    let reply = match link.bus.endpoint {
+        Endpoint::ModbusTcp(_) => over_tcp(link, &body, patience).await?,
+        _ => over_rtu(link, &body, patience).await?,
+    };
+    match &reply[..] {
+        [from, function, ..] if *from == unit && *function == request[0] => Ok(reply[1..].to_vec()),
+        // A gateway's way of saying that the unit behind it is silent.
+        [from, function, 0x0A | 0x0B] if *from == unit && *function == request[0] | EXCEPTION => Err(Error::Silent(patience.as_millis())),
         [from, function, code] if *from == unit && *function == request[0] | EXCEPTION => Err(exception(*code)),
         _ => Err(Error::Garbled("the reply is to another request".into())),
     }
+}
+
+async fn over_rtu(link: &mut Link, body: &[u8], patience: Duration) -> Result<Vec<u8>, Error> {
+    link.send(&[body, &MODBUS_CRC.checksum(body).to_le_bytes()].concat()).await?;
+    let frame = link.receive(patience, MAX_FRAME, frame_length).await?;
+    let reply = without_stray_zeros(&frame);
+    let (data, checksum) = reply.split_at(reply.len() - 2);
+    if checksum == MODBUS_CRC.checksum(data).to_le_bytes() {
+        return Ok(data.to_vec());
+    }
+    let hint = if reply.iter().zip(body).all(|(got, sent)| got == sent) { ", and begins as the request does, so try `echo = true`" } else { "" };
+    Err(Error::Garbled(format!("the reply {} has a wrong checksum{hint}", hex::encode_upper(&frame))))
+}
+
+async fn over_tcp(link: &mut Link, body: &[u8], patience: Duration) -> Result<Vec<u8>, Error> {
+    const MAX_LATE_REPLIES: usize = 16;
+    link.transaction = link.transaction.wrapping_add(1);
+    let id = link.transaction.to_be_bytes();
+    link.send(&[&id[..], &[0, 0], &(body.len() as u16).to_be_bytes(), body].concat()).await?;
+    let length = |bytes: &[u8]| Some(TCP_HEADER + usize::from(u16::from_be_bytes([*bytes.get(4)?, *bytes.get(5)?]))).filter(|length| bytes.len() >= *length);
+    for _ in 0..=MAX_LATE_REPLIES {
+        match link.receive(patience, TCP_HEADER + MAX_FRAME, length).await?.split_at(TCP_HEADER) {
+            (header, _) if header[2..4] != [0, 0] => return Err(Error::Garbled("the reply isn't Modbus TCP; for RTU frames, use `tcp`".into())),
+            (header, reply) if header[..2] == id => return Ok(reply.to_vec()),
+            _ => {}
+        }
+    }
+    Err(Error::Garbled("only replies to other requests came".into()))
 }
 
 /// An RS-485 driver switching on can look like a zero byte. No unit has address 0.
@@ -145,7 +172,7 @@ fn frame_length(received: &[u8]) -> Option<usize> {
     (frame.len() >= length).then(|| received.len() - frame.len() + length)
 }
 
-fn exception(code: u8) -> Error {
+pub fn exception(code: u8) -> Error {
     let meaning = match code {
         1 => "it doesn't support the function",
         2 => "it has no such register; addresses count from 0",

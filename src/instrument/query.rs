@@ -4,7 +4,8 @@ use super::link::Link;
 use super::modbus::{self, Block};
 use super::text::{Dialogue, Fields};
 use super::{Error, Value, decode};
-use crate::site::driver::{Access, Field, Route, Step};
+use crate::site::bus::Endpoint;
+use crate::site::driver::{Access, Check, Field, Route, Setting, Step};
 use crate::site::rig::{Channel, Instrument};
 
 /// One read on the wire, which nothing interrupts.
@@ -47,16 +48,16 @@ impl Query {
     }
 
     pub async fn ask(&self, link: &mut Link, instrument: &Instrument) -> Result<Answer, Error> {
-        link.prepare().await?;
-        let answer = match self {
-            Self::Block(block) => {
-                let data = modbus::read(link, unit(instrument), *block, instrument.driver.line.timeout.0).await;
-                data.map(|data| Answer::Block(*block, data))
-            }
-            Self::Exchange(steps) => {
-                talk(link, instrument, steps, None).await.map(|fields| Answer::Exchange(steps.clone(), fields))
-            }
+        let patience = instrument.driver.line.timeout.0;
+        let answer = async {
+            prepare(link, instrument).await?;
+            let answer = match self {
+                Self::Block(block) => Answer::Block(*block, modbus::read(link, unit(instrument), *block, patience).await?),
+                Self::Exchange(steps) => Answer::Exchange(steps.clone(), dialogue(instrument).run(link, steps, None, || true).await?),
+            };
+            link.confirm_in_step(patience).await.map(|()| answer)
         };
+        let answer = answer.await;
         resynchronise(link, instrument, answer)
     }
 }
@@ -80,25 +81,32 @@ pub async fn read(link: &mut Link, instrument: &Instrument, channel: &Channel) -
     decode::value(channel, &answers).map_err(Error::Faulted)
 }
 
-/// Checks that the instrument is the one, and set up in the way, that its driver expects.
-pub async fn confirm(link: &mut Link, instrument: &Instrument) -> Result<(), Error> {
-    let expects = &instrument.driver.expects;
-    let answers =
-        ask_all(link, instrument, Query::plan(instrument, expects.iter().flat_map(|check| &check.read))).await?;
-    match expects.iter().find(|check| decode::passes(check, &answers) != Ok(true)) {
+/// Checks that the instrument is the one that its driver expects, sets it up if that is allowed, and checks the set-up.
+pub async fn greet(link: &mut Link, instrument: &Instrument, may_set_up: bool) -> Result<(), Error> {
+    let driver = &instrument.driver;
+    expect(link, instrument, driver.identity.as_slice()).await?;
+    for setting in driver.init.iter().filter(|_| may_set_up) {
+        link.settle().await;
+        configure(link, instrument, setting).await?;
+    }
+    expect(link, instrument, &driver.expects).await
+}
+
+pub async fn expect(link: &mut Link, instrument: &Instrument, checks: &[Check]) -> Result<(), Error> {
+    let answers = ask_all(link, instrument, Query::plan(instrument, checks.iter().flat_map(|check| &check.read))).await?;
+    match checks.iter().find(|check| decode::passes(check, &answers) != Ok(true)) {
         Some(failed) => Err(Error::Unexpected(failed.means.clone())),
         None => Ok(()),
     }
 }
 
+/// Makes one of the driver's own writes, which switch nothing on.
+pub async fn configure(link: &mut Link, instrument: &Instrument, setting: &Setting) -> Result<(), Error> {
+    write(link, instrument, &setting.write, setting.value.unwrap_or_default(), false, || true).await
+}
+
 /// Writes if `may_send` still agrees once nothing stands between it and the wire.
-pub async fn write(
-    link: &mut Link,
-    instrument: &Instrument,
-    access: &Access,
-    value: f64,
-    may_send: impl Fn() -> bool,
-) -> Result<(), Error> {
+pub async fn write(link: &mut Link, instrument: &Instrument, access: &Access, value: f64, checks_errors: bool, may_send: impl Fn() -> bool) -> Result<(), Error> {
     let word = access.words.iter().find(|(_, meaning)| **meaning == value);
     let raw = crate::site::units::tidy((value - access.offset) / access.scale);
     let field = match word {
@@ -106,29 +114,33 @@ pub async fn write(
         None if access.words.is_empty() => Field::Number(raw),
         None => return Err(Error::Refused(format!("its driver has no word for {value}"))),
     };
-    link.prepare().await?;
-    if !may_send() {
-        return Err(Error::NoPermit);
-    }
-    let written = match &access.route {
-        Route::Register(register) => {
-            modbus::write(link, unit(instrument), register, raw, instrument.driver.line.timeout.0).await
+    let written = async {
+        prepare(link, instrument).await?;
+        match &access.route {
+            Route::Register(_) if !may_send() => Err(Error::NoPermit),
+            Route::Register(register) => modbus::write(link, unit(instrument), register, raw, instrument.driver.line.timeout.0).await,
+            Route::Exchange { steps, .. } => {
+                dialogue(instrument).run(link, steps, Some(&field), &may_send).await?;
+                if checks_errors { dialogue(instrument).check_errors(link).await } else { Ok(()) }
+            }
         }
-        Route::Exchange { steps, .. } => talk(link, instrument, steps, Some(&field)).await.map(drop),
     };
+    let written = written.await;
     resynchronise(link, instrument, written)
 }
 
-async fn talk(
-    link: &mut Link,
-    instrument: &Instrument,
-    steps: &[Step],
-    value: Option<&Field>,
-) -> Result<Fields, Error> {
+async fn prepare(link: &mut Link, instrument: &Instrument) -> Result<(), Error> {
+    let stray = link.prepare().await?;
+    if instrument.driver.text.is_some() {
+        return dialogue(instrument).check_stray(&stray);
+    }
+    link.pause_for(instrument.driver.line.pause.0);
+    Ok(())
+}
+
+fn dialogue(instrument: &Instrument) -> Dialogue<'_> {
     let protocol = instrument.driver.text.as_ref().expect("only a text driver loads with exchanges");
-    Dialogue { protocol, address: &instrument.address.0, patience: instrument.driver.line.timeout.0 }
-        .run(link, steps, value)
-        .await
+    Dialogue { protocol, line: &instrument.driver.line, address: &instrument.address.0 }
 }
 
 fn unit(instrument: &Instrument) -> u8 {
@@ -136,8 +148,12 @@ fn unit(instrument: &Instrument) -> u8 {
 }
 
 fn resynchronise<T>(link: &mut Link, instrument: &Instrument, outcome: Result<T, Error>) -> Result<T, Error> {
-    if outcome.as_ref().is_err_and(Error::is_transient) {
-        link.distrust_until_silent_for(instrument.driver.line.timeout.0);
+    match (&outcome, &link.bus.endpoint) {
+        // Its replies name their requests, so a late one does no harm. A torn one would put every later frame out of step.
+        (Err(Error::Garbled(_)), Endpoint::ModbusTcp(_)) => _ = link.lose(""),
+        (_, Endpoint::ModbusTcp(_)) => {}
+        (Err(Error::Silent(_) | Error::Garbled(_)), _) => link.distrust_until_silent_for(instrument.driver.line.timeout.0),
+        _ => {}
     }
     outcome
 }
@@ -156,7 +172,7 @@ mod tests {
             let (instrument, (ours, mut theirs)) = (site.rig.instrument_of(channel), tokio::io::duplex(64));
             let mut link = Link::over(site.rig.buses[&instrument.bus].clone(), ours);
             let access = site.rig.channels[channel].spec.write.as_ref().unwrap();
-            assert_eq!(write(&mut link, instrument, access, 50.0, || false).await, Err(Error::NoPermit));
+            assert_eq!(write(&mut link, instrument, access, 50.0, true, || false).await, Err(Error::NoPermit));
             drop(link);
             assert_eq!(theirs.read_to_end(&mut Vec::new()).await.unwrap(), 0);
         }

@@ -21,6 +21,10 @@ pub enum Stage {
     ReadBack {
         sent_at: Instant,
     },
+    /// The write got no answer, so it is read before it is sent again.
+    Doubt { sent_at: Instant },
+    /// A write that acts once has gone out, and is never sent again.
+    SentOnce,
 }
 
 #[derive(Debug, Default)]

@@ -1,60 +1,110 @@
-//! Text protocols: sends an exchange's requests and collects the fields of its replies.
-
-use std::time::Duration;
+//! Text and binary protocols: sends an exchange's requests and collects the fields of its replies.
 
 use indexmap::IndexMap;
 
-use super::Error;
 use super::link::Link;
-use crate::site::driver::{Field, Reply, Step, Text};
+use super::{Error, framing};
+use crate::site::driver::{Field, Line, Reply, Step, Text};
 
 const MAX_LINE_BYTES: usize = 1024;
 const MAX_SERIES_BYTES: usize = 1 << 20;
-const MAX_UNASKED_LINES: usize = 4;
+const MAX_UNASKED_LINES: usize = 8;
+const MAX_QUEUED_ERRORS: usize = 16;
 
 pub type Fields = IndexMap<String, Field>;
 
 pub struct Dialogue<'a> {
     pub protocol: &'a Text,
+    pub line: &'a Line,
     pub address: &'a str,
-    pub patience: Duration,
 }
 
 impl Dialogue<'_> {
-    pub async fn run(&self, link: &mut Link, steps: &[Step], value: Option<&Field>) -> Result<Fields, Error> {
+    /// `may_send` is asked before each request.
+    pub async fn run(&self, link: &mut Link, steps: &[Step], value: Option<&Field>, may_send: impl Fn() -> bool) -> Result<Fields, Error> {
+        // All are rendered first, so that a value that doesn't fit leaves nothing half done.
+        let requests: Vec<_> = steps.iter().map(|step| self.request(step, value)).collect::<Result<_, _>>().map_err(Error::Refused)?;
         let mut fields = Fields::new();
-        for step in steps {
-            let request = step.send.render(self.address, value) + step.end.as_ref().unwrap_or(&self.protocol.send_end);
-            link.send(request.as_bytes()).await?;
+        for (step, request) in steps.iter().zip(requests) {
+            link.settle().await;
+            if !may_send() {
+                return Err(Error::NoPermit);
+            }
+            link.send(&request).await?;
+            link.pause_for(step.pause.unwrap_or(self.line.pause).0);
             if let Some(reply) = &step.reply {
-                fields.extend(self.expect(link, reply, step.timeout.map_or(self.patience, |timeout| timeout.0)).await?);
+                fields.extend(self.expect(link, step, reply).await?.1);
             }
         }
         Ok(fields)
     }
 
-    async fn expect(&self, link: &mut Link, reply: &Reply, patience: Duration) -> Result<Fields, Error> {
-        let end = self.protocol.reply_end.as_bytes();
+    /// Empties the instrument's error queue, if it has one, and fails with what that held.
+    pub async fn check_errors(&self, link: &mut Link) -> Result<(), Error> {
+        let Some(queue) = &self.protocol.errors else { return Ok(()) };
+        let step = queue.step();
+        let (request, mut errors) = (self.request(&step, None).map_err(Error::Refused)?, Vec::new());
+        while errors.len() < MAX_QUEUED_ERRORS {
+            link.settle().await;
+            link.send(&request).await?;
+            link.pause_for(self.line.pause.0);
+            let (line, _) = self.expect(link, &step, &queue.entry).await?;
+            // A standing alarm is repeated for ever.
+            if queue.empty.iter().any(|shape| self.fits(shape, &line)) || errors.last() == Some(&shown(&line)) {
+                break;
+            }
+            errors.push(shown(&line));
+        }
+        if errors.is_empty() { Ok(()) } else { Err(Error::Refused(errors.join("; "))) }
+    }
+
+    /// Fails if bytes that came unasked show the instrument to have restarted.
+    pub fn check_stray(&self, mut stray: &[u8]) -> Result<(), Error> {
+        while let Some((frame, rest)) = framing::length(self.protocol, None, stray).filter(|_| !self.protocol.restarts.is_empty()).map(|end| stray.split_at(end)) {
+            framing::unwrap(self.protocol, frame).map_or(Ok(()), |line| self.check_for_restart(&line))?;
+            stray = rest;
+        }
+        Ok(())
+    }
+
+    fn request(&self, step: &Step, value: Option<&Field>) -> Result<Vec<u8>, String> {
+        let data = step.send.render(self.address, value)?;
+        step.end.as_ref().map_or_else(|| framing::wrap(self.protocol, &data), |end| Ok([&data[..], &end.0].concat()))
+    }
+
+    /// The reply's data and its fields.
+    async fn expect(&self, link: &mut Link, step: &Step, reply: &Reply) -> Result<(Vec<u8>, Fields), Error> {
         let max_bytes = if reply.holds_a_series() { MAX_SERIES_BYTES } else { MAX_LINE_BYTES };
-        let line_length =
-            |bytes: &[u8]| bytes.windows(end.len()).position(|window| window == end).map(|at| at + end.len());
+        let patience = step.timeout.unwrap_or(self.line.timeout).0;
         for _ in 0..=MAX_UNASKED_LINES {
-            let frame = link.receive(patience, max_bytes, line_length).await?;
-            let line = &frame[..frame.len() - end.len()];
-            let has_shape = |shape: &Reply| shape.parse(line, self.address).is_some();
-            if let Some(refusal) = self.protocol.refusals.iter().find(|refusal| has_shape(&refusal.reply)) {
-                return Err(Error::Refused(refusal.means.clone()));
+            let frame = link.receive(patience, max_bytes, |bytes| framing::length(self.protocol, reply.fixed_length(), bytes)).await?;
+            let line = framing::unwrap(self.protocol, &frame).map_err(Error::Garbled)?;
+            self.check_for_restart(&line)?;
+            if step.tolerate.as_ref().is_some_and(|shape| self.fits(shape, &line)) {
+                return Ok((line, Fields::new()));
             }
-            if let Some(fields) = reply.parse(line, self.address) {
-                return Ok(fields);
+            if let Some(refusal) = self.protocol.refusals.iter().find(|refusal| self.fits(&refusal.reply, &line)) {
+                return Err(Error::Refused(format!("{} ({})", refusal.means, shown(&line))));
             }
-            if !self.protocol.ignore.iter().any(has_shape) {
-                return Err(Error::Garbled(format!(
-                    "the reply \"{:.80}\" isn't of the form {reply}",
-                    line.escape_ascii().to_string()
-                )));
+            if let Some(fields) = reply.parse(&line, self.address) {
+                return Ok((line, fields));
+            }
+            if !self.protocol.ignore.iter().any(|shape| self.fits(shape, &line)) {
+                return Err(Error::Garbled(format!("the reply \"{}\" isn't of the form {reply}", shown(&line))));
             }
         }
         Err(Error::Garbled("only unasked lines came".into()))
     }
+
+    fn check_for_restart(&self, line: &[u8]) -> Result<(), Error> {
+        if self.protocol.restarts.iter().any(|shape| self.fits(shape, line)) { Err(Error::Restarted) } else { Ok(()) }
+    }
+
+    fn fits(&self, shape: &Reply, line: &[u8]) -> bool {
+        shape.parse(line, self.address).is_some()
+    }
+}
+
+fn shown(line: &[u8]) -> String {
+    format!("{:.80}", line.escape_ascii().to_string().replace("\\\"", "\""))
 }

@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use super::bus::round_of;
 use super::modbus::Block;
 use super::query::{self, Query};
+use super::unit::round_of;
 use crate::site::Site;
-use crate::site::driver::Route;
+use crate::site::driver::{Access, Route, Table};
 use crate::site::rig::{Channel, Instrument};
 use crate::site::skill::Action;
 
@@ -16,7 +16,7 @@ const SCHEDULING: Duration = Duration::from_millis(2);
 /// From a change at a sensor to the last byte of the reply that shows it, when no frame is lost.
 pub fn detection(site: &Site, channel: &str) -> Duration {
     let instrument = site.rig.instrument_of(channel);
-    let rounds: Duration = on_bus_of(site, instrument).map(|unit| total(site, unit, &round_of(site, unit).1)).sum();
+    let rounds: Duration = on_bus_of(site, instrument).map(|unit| total(site, unit, &round(site, unit))).sum();
     // An order is a read and a write. Every watchdog may be due, and one other order can come between polls.
     let order = |output: &Channel| read_time(site, output) + write_time(site, output);
     let outputs = || outputs_on_bus_of(site, instrument);
@@ -30,16 +30,22 @@ pub fn detection(site: &Site, channel: &str) -> Duration {
 pub fn access(site: &Site, output: &str) -> Duration {
     let instrument = site.rig.instrument_of(output);
     let polls = on_bus_of(site, instrument)
-        .flat_map(|unit| round_of(site, unit).1.into_iter().map(move |query| total(site, unit, &[query])));
+        .flat_map(|unit| round(site, unit).into_iter().map(move |query| total(site, unit, &[query])));
     let orders =
         outputs_on_bus_of(site, instrument).map(|output| read_time(site, output).max(write_time(site, output)));
     polls.chain(orders).chain(reads_on_bus_of(site, instrument)).max().unwrap_or_default()
 }
 
-/// What one lost frame on a channel's bus adds: the wait for the reply, the silence after it, and the retry.
+/// What one lost frame on a channel's bus adds: the wait for the reply, the silence after it, the retry, and the silence after that.
 pub fn lost_frame(site: &Site, channel: &str) -> Duration {
-    let cost = |unit: &Instrument| unit.driver.line.timeout.0 * 2 + total(site, unit, &round_of(site, unit).1);
+    let cost = |unit: &Instrument| unit.driver.line.timeout.0 * 3 + total(site, unit, &round(site, unit));
     on_bus_of(site, site.rig.instrument_of(channel)).map(cost).max().unwrap_or_default()
+}
+
+/// What is asked of an instrument each time round, its watchdog included.
+fn round(site: &Site, instrument: &Instrument) -> Vec<Query> {
+    let feed = instrument.driver.watchdog.iter().map(|watchdog| like(&watchdog.feed.write));
+    round_of(site, &site.polled(), instrument).into_iter().map(|poll| poll.query).chain(feed).collect()
 }
 
 fn on_bus_of<'a>(site: &'a Site, instrument: &'a Instrument) -> impl Iterator<Item = &'a Instrument> {
@@ -67,26 +73,31 @@ fn read_time(site: &Site, channel: &Channel) -> Duration {
 }
 
 fn write_time(site: &Site, channel: &Channel) -> Duration {
-    let like = channel.spec.write.iter().map(|access| match &access.route {
+    let instrument = site.rig.instrument_of(&channel.name);
+    let errors = instrument.driver.text.iter().flat_map(|text| &text.errors).map(|queue| Query::Exchange(vec![queue.step()]));
+    let longest = [&channel.spec.write, &channel.spec.stop, &channel.spec.pulse].into_iter().flatten().map(|access| total(site, instrument, &[like(access)])).max();
+    longest.unwrap_or_default() + total(site, instrument, &errors.collect::<Vec<_>>())
+}
+
+/// A read that takes as long as this write.
+fn like(write: &Access) -> Query {
+    match &write.route {
         // A write and its echo are no longer than a read of two more registers.
-        Route::Register(register) => {
-            Query::Block(Block { count: register.count() + 2, table: crate::site::driver::Table::Holding, start: 0 })
-        }
+        Route::Register(register) => Query::Block(Block { count: register.count() + 2, table: Table::Holding, start: 0 }),
         Route::Exchange { steps, .. } => Query::Exchange(steps.clone()),
-    });
-    total(site, site.rig.instrument_of(&channel.name), &like.collect::<Vec<_>>())
+    }
 }
 
 fn total(site: &Site, instrument: &Instrument, queries: &[Query]) -> Duration {
     const MODBUS_FRAMING_BYTES: usize = 8 + 5;
     const TEXT_REQUEST_BYTES: usize = 16;
     let bus = &site.rig.buses[&instrument.bus];
-    let exchange = |bytes| bus.transit(bytes) + instrument.driver.line.latency.0 + bus.gap + SCHEDULING;
+    let exchange = |bytes| bus.transit(bytes) + instrument.driver.line.latency.0 + bus.gap.max(instrument.driver.line.pause.0) + SCHEDULING;
     let time = |query: &Query| match query {
         Query::Block(block) => exchange(MODBUS_FRAMING_BYTES + block.data_length()),
         Query::Exchange(steps) => {
             // A step has a time-out of its own because it is slow.
-            let slowness = steps.iter().filter_map(|step| step.timeout).map(|timeout| timeout.0);
+            let slowness = steps.iter().flat_map(|step| [step.timeout, step.pause]).flatten().map(|time| time.0);
             let bytes = steps
                 .iter()
                 .map(|step| TEXT_REQUEST_BYTES + step.reply.as_ref().map_or(0, |reply| reply.typical_length()));

@@ -41,16 +41,25 @@ fn gap(site: &Site, hazard: &str) -> Option<String> {
     let profile = &site.profile;
     let (entry, risk) = (&profile.hazards[hazard], profile.hazard_risk(hazard));
     let category = &profile.catalogue[&entry.category];
-    let interlocks: Vec<_> =
+    let mut interlocks: Vec<_> =
         profile.interlocks.values().filter(|rule| rule.protects.iter().any(|name| name == hazard)).collect();
     let instrument = |channel: &str| site.rig.channels[channel].instrument.as_str();
     let controlled = profile.outputs_of(hazard).filter(|(name, _)| entry.cutoff.as_deref() != Some(name));
     let controllers: BTreeSet<_> = controlled.map(|(name, _)| instrument(name)).collect();
+    // MQTT passes through a broker and a network, so nothing on it counts as protection.
+    let is_wired = |channel: &str| !site.rig.bus_of(channel).endpoint.is_mqtt();
+    interlocks.retain(|rule| rule.channels().all(is_wired));
+    if let Some((name, _)) = profile.switches_of(hazard).find(|(name, _)| !is_wired(name)) {
+        return Some(format!("a `cutoff` that doesn't depend on MQTT, as {name} does"));
+    }
+    if let Some((name, _)) = profile.outputs_of(hazard).find(|(name, _)| site.is_simulated() && !site.rig.bus_of(name).endpoint.is_simulated()) {
+        return Some(format!("a proof test for {name}, which isn't on a simulator's port; remove [simulation]"));
+    }
     let senses = |channel: &str| profile.sensors.get(channel).and_then(|sensor| sensor.senses.as_ref());
 
     for need in &category.needs {
         let suits = |channel: &str| {
-            need.senses.as_ref().is_none_or(|wanted| senses(channel) == Some(wanted))
+            is_wired(channel) && need.senses.as_ref().is_none_or(|wanted| senses(channel) == Some(wanted))
                 && !(need.independent && controllers.contains(instrument(channel)))
         };
         let by_interlock = interlocks.iter().any(|rule| provides(rule, need.protection) && rule.sensors().any(suits));
@@ -82,7 +91,7 @@ fn gap(site: &Site, hazard: &str) -> Option<String> {
             return Some("an interlock; add one whose `protects` names it".into());
         }
         if let Some((name, _)) =
-            profile.switches_of(hazard).find(|(name, _)| !site.rig.channels[*name].spec.can_be_polled())
+            profile.switches_of(hazard).find(|(name, _)| !site.rig.channels[*name].spec.shows(0.0))
         {
             return Some(format!("a way to see that {name} is off; its driver must be able to read it"));
         }
@@ -141,6 +150,9 @@ fn safe_steps(site: &Site) -> Result<(), Error> {
         let place = site.profile.place.key("steps").key(name);
         for (channel, level) in step.means().flatten() {
             place.check(envelope::admit(site, channel, level.value))?;
+            let spec = &site.rig.channels[channel].spec;
+            let can_be_repeated = spec.writer(level.value).is_some() && !spec.acts_once(level.value);
+            place.require(can_be_repeated, format_args!("a safe step is repeated until it works, which {channel}'s driver can't do"))?;
             let feeds = site.profile.hazard_fed_by(channel, level.value);
             place.require(
                 feeds.is_none(),
@@ -174,9 +186,9 @@ fn sequences(site: &Site) -> Result<(), Error> {
     let ending = profile.sequences[profile.finish_sequence()].steps.iter().chain(&profile.rest.then);
     let shut_down: BTreeSet<_> =
         ending.flat_map(|step| profile.steps[step].means().flatten()).map(|(name, _)| name).collect();
-    match profile.outputs.keys().find(|output| !shut_down.contains(output)) {
+    match profile.outputs.iter().find(|(name, output)| !output.keeps && !shut_down.contains(name)).map(|(name, _)| name) {
         Some(output) => Err(profile.place.key("outputs").key(output).error(format_args!(
-            "nothing shuts {output} down after a task; set it in a step of `{}` or of `rest.then`",
+            "nothing shuts {output} down after a task; set it in a step of `{}` or of `rest.then`, or mark it `keeps`",
             profile.finish_sequence()
         ))),
         None => Ok(()),

@@ -116,12 +116,10 @@ pub fn hasten(site: &mut Site, subject: &Subject) {
 fn wiring(site: &Site, channel: &str) -> serde_json::Value {
     let (profile, instrument) = (&site.profile, site.rig.instrument_of(channel));
     let (bus, driver) = (&site.rig.buses[&instrument.bus], &instrument.driver);
-    // Within the site, so that moving the site's folder voids nothing.
-    let port = bus.port.strip_prefix(site.files.root()).unwrap_or(&bus.port).to_string_lossy();
     json!({
         "channel": site.rig.channels[channel],
-        "line": [port, bus.baud, bus.format, instrument.address, instrument.poll, driver.line.timeout],
-        "protocol": [driver.modbus, driver.text, driver.expects],
+        "line": [bus, instrument.address, instrument.poll, driver.line.timeout, driver.line.pause],
+        "protocol": [driver.modbus, driver.text, driver.identity, driver.init, driver.expects, driver.watchdog],
         "profile": [profile.outputs.get(channel), profile.sensors.get(channel), profile.stale_after(channel)],
     })
 }

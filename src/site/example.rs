@@ -7,7 +7,7 @@ use std::sync::Arc;
 use include_dir::{Dir, include_dir};
 
 use super::MAIN_FILE;
-use super::rig::SIMULATED_PORTS;
+use super::bus::SIMULATED_PORTS;
 use crate::hcp::PeerId;
 
 static RIGS: Dir = include_dir!("$CARGO_MANIFEST_DIR/rigs");

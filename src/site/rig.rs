@@ -1,19 +1,16 @@
 //! The rig file: which instrument is on which port, and what is wired to its terminals.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
+use super::bus::{Bus, Endpoint, WrittenBus};
 use super::config::Config;
-use super::driver::{self, Address, Driver, Format, Kind, Route};
+use super::driver::{self, Address, Driver, Kind};
 use super::units::{Quantity, Time, Unit};
 use super::{Error, Files, Place};
-
-/// Where the simulators put their ports, within the site.
-pub const SIMULATED_PORTS: &str = "sim/ports/";
 
 #[derive(Debug)]
 pub struct Rig {
@@ -21,23 +18,6 @@ pub struct Rig {
     pub instruments: IndexMap<String, Instrument>,
     /// By full name, such as `furnace.temperature`. A wired terminal goes by its wire's name alone.
     pub channels: IndexMap<String, Channel>,
-}
-
-#[derive(Clone, Debug)]
-pub struct Bus {
-    pub port: PathBuf,
-    pub baud: u32,
-    pub format: Format,
-    /// The silence between a reply and the next request.
-    pub gap: Duration,
-}
-
-impl Bus {
-    /// How long this many bytes take on the line.
-    pub fn transit(&self, bytes: usize) -> Duration {
-        let bits = 1 + self.format.data_bits + u8::from(self.format.parity != 'N') + self.format.stop_bits;
-        Duration::from_secs_f64(bytes as f64 * f64::from(bits) / f64::from(self.baud))
-    }
 }
 
 #[derive(Clone, Debug)]
@@ -91,20 +71,12 @@ impl Channel {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct RigFile {
-    buses: IndexMap<String, BusEntry>,
+    #[serde(default)]
+    buses: IndexMap<String, WrittenBus>,
+    #[serde(default)]
     instruments: IndexMap<String, InstrumentEntry>,
     #[serde(default)]
     wiring: IndexMap<String, Wire>,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct BusEntry {
-    port: String,
-    baud: Option<u32>,
-    format: Option<Format>,
-    #[serde(default)]
-    gap: Time,
 }
 
 #[derive(Deserialize)]
@@ -143,21 +115,14 @@ impl Rig {
         }
         for (name, entry) in &file.buses {
             let place = place.key("buses").key(name);
-            // A simulated site needs no proof test, so it must not be able to reach real hardware.
-            let is_simulated = entry.port.strip_prefix(SIMULATED_PORTS).is_some_and(|line| !line.contains('/'));
-            match config.simulation {
-                Some(_) => place.key("port").require(
-                    is_simulated,
-                    format_args!(
-                        "a simulated site's ports are in {SIMULATED_PORTS}; for real ones, remove [simulation]"
-                    ),
-                )?,
-                None => place.key("port").require(
-                    !is_simulated,
-                    "this is a simulator's port; name the real one, such as /dev/serial/by-id/…",
-                )?,
+            let units: Vec<_> = rig.instruments.values().filter(|unit| unit.bus == *name).collect();
+            let bus = entry.resolve(&units, files.root(), config.simulation.is_some(), &place)?;
+            // A server takes many connections, but a line has one owner.
+            let is_shared = |other: &Bus| other.endpoint == bus.endpoint && !matches!(bus.endpoint, Endpoint::ModbusTcp(_));
+            if let Some((other, _)) = rig.buses.iter().find(|(_, other)| is_shared(other)) {
+                return Err(place.error(format_args!("bus `{other}` has this port too; put both instruments on one bus")));
             }
-            rig.add_bus(name, entry, files.root().join(&entry.port), &place)?;
+            rig.buses.insert(name.clone(), bus);
         }
         for (name, wire) in file.wiring {
             rig.add_wire(&name, wire, &place.key("wiring").key(&name))?;
@@ -174,6 +139,10 @@ impl Rig {
             .filter(move |driver| seen.insert(Arc::as_ptr(driver)))
     }
 
+    pub fn bus_of(&self, channel: &str) -> &Bus {
+        &self.buses[&self.instrument_of(channel).bus]
+    }
+
     pub fn instrument_of(&self, channel: &str) -> &Instrument {
         &self.instruments[&self.channels[channel].instrument]
     }
@@ -184,15 +153,9 @@ impl Rig {
         if driver.modbus.is_some() {
             let is_unit = address.0.parse::<u8>().is_ok_and(|unit| unit != 0 && unit.to_string() == address.0);
             place.key("address").require(is_unit, "a Modbus instrument needs an `address` from 1 to 255")?;
-        } else {
-            let routes = driver.channels.values().flat_map(|channel| channel.read.iter().chain(&channel.write));
-            let is_addressed = routes.into_iter().any(|access| {
-                matches!(&access.route, Route::Exchange { steps, .. } if steps.iter().any(|step| step.send.takes_address()))
-            });
-            let plain = !address.0.is_empty() && address.0.chars().all(|c| c.is_ascii_alphanumeric());
-            place
-                .key("address")
-                .require(plain || !is_addressed, "this driver needs an `address` of letters or digits")?;
+        } else if driver.takes_address() {
+            let is_plain = (1..=64).contains(&address.0.len()) && address.0.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c));
+            place.key("address").require(is_plain, "this driver needs an `address` of letters, digits, \"_\" or \"-\"")?;
         }
         let same = |other: &&Instrument| other.bus == *bus && other.address.0.eq_ignore_ascii_case(&address.0);
         if let Some(other) = self.instruments.values().find(same) {
@@ -203,31 +166,6 @@ impl Rig {
         let channels = driver.channels.iter().map(|(terminal, spec)| Channel::of(&instrument, terminal, spec));
         self.channels.extend(channels.map(|channel| (channel.name.clone(), channel)));
         self.instruments.insert(name.clone(), instrument);
-        Ok(())
-    }
-
-    fn add_bus(&mut self, name: &str, entry: &BusEntry, port: PathBuf, place: &Place) -> Result<(), Error> {
-        let drivers: Vec<_> =
-            self.instruments.values().filter(|unit| unit.bus == name).map(|unit| &unit.driver).collect();
-        let first = &drivers.first().ok_or_else(|| place.error("no instrument is on this bus; remove it"))?.line;
-        let agreed = drivers.iter().all(|driver| {
-            (entry.baud.is_some() || driver.line.baud == first.baud)
-                && (entry.format.is_some() || driver.line.format == first.format)
-        });
-        place.require(agreed, "the drivers on this bus have different line settings; give its `baud` and `format`")?;
-        place.key("baud").require(entry.baud.is_none_or(|baud| baud >= 50), "baud must be at least 50")?;
-        if let Some((other, _)) = self.buses.iter().find(|(_, other)| other.port == port) {
-            return Err(place
-                .key("port")
-                .error(format_args!("bus `{other}` has this port too; put both instruments on one bus")));
-        }
-        let (baud, format) = (entry.baud.unwrap_or(first.baud), entry.format.unwrap_or(first.format));
-        let mut bus = Bus { port, baud, format, gap: entry.gap.0 };
-        if drivers.iter().any(|driver| driver.modbus.is_some()) {
-            // Modbus frames are 3.5 characters apart, and at least 1.75 ms.
-            bus.gap = bus.gap.max(bus.transit(7) / 2).max(Duration::from_micros(1750));
-        }
-        self.buses.insert(name.into(), bus);
         Ok(())
     }
 

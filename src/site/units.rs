@@ -5,6 +5,7 @@
 use std::fmt;
 use std::str::FromStr;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// Spellings (the first is the one printed), what is measured, and the size in that kind's base unit.
@@ -64,8 +65,9 @@ const SIMPLE: &[(&[&str], &str, f64)] = &[
 const RATES: &[(&str, &str)] = &[("sccm", "mL/min"), ("slm", "L/min"), ("slpm", "L/min")];
 
 /// A unit of measure.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "String", into = "String")]
+#[schemars(with = "String")]
 pub struct Unit {
     symbol: String,
     measures: String,
@@ -224,8 +226,9 @@ pub fn heading(name: &str, unit: Option<&Unit>) -> String {
 }
 
 /// A length of time in a site file, such as `"90 s"`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "String", into = "String")]
+#[schemars(with = "String")]
 pub struct Time(pub std::time::Duration);
 
 impl Time {

@@ -1,14 +1,18 @@
 //! How one value is read or written: a Modbus register, or a field of a text exchange.
 
 use indexmap::IndexMap;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Reply, Request};
+use super::{Bytes, Reply, Request};
 use crate::site::lookup;
 use crate::site::units::Time;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) const MAX_WAIT: Time = Time::seconds(60);
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "Written")]
+#[schemars(with = "Written")]
 pub struct Access {
     pub route: Route,
     /// A value is the number on the wire times `scale`, plus `offset`.
@@ -18,6 +22,10 @@ pub struct Access {
     pub words: IndexMap<String, f64>,
     /// Reads as 1 if the field contains this text, and else as 0.
     pub contains: Option<String>,
+    /// The lowest and highest bit of a field within the number.
+    pub bits: Option<[u8; 2]>,
+    /// Numbers on the wire that mean "no valid reading".
+    pub sentinels: Vec<f64>,
     #[serde(skip)]
     exchange: Option<String>,
 }
@@ -36,8 +44,8 @@ pub struct Register {
     /// `None` for a coil or a discrete input used as a plain bit.
     pub number: Option<NumberType>,
     pub order: ByteOrder,
-    /// The lowest and highest bit of a field within the number.
-    pub bits: Option<[u8; 2]>,
+    /// Written with function 15 or 16, even if it is a single bit or register.
+    pub as_multiple: bool,
 }
 
 impl Register {
@@ -61,7 +69,7 @@ impl Table {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum NumberType {
     U16,
@@ -85,7 +93,7 @@ impl NumberType {
 }
 
 /// The order on the wire of a number's bytes, where `a` is the most significant.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum ByteOrder {
     #[default]
@@ -108,13 +116,18 @@ impl ByteOrder {
 }
 
 /// One request of a text exchange, and its reply if one comes.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Step {
     pub send: Request,
-    /// Replaces the driver's `send_end`.
-    pub end: Option<String>,
+    /// Follows the request in place of all the driver's framing.
+    pub end: Option<Bytes>,
+    /// Leave it out if none comes.
     pub reply: Option<Reply>,
+    /// A refusal that is harmless here, such as "already stopped".
+    pub tolerate: Option<Reply>,
+    /// Replaces the line's pause.
+    pub pause: Option<Time>,
     /// Replaces the line's timeout, for a slow measurement.
     pub timeout: Option<Time>,
 }
@@ -123,9 +136,22 @@ pub struct Step {
 pub(super) struct Scope<'a> {
     pub exchanges: &'a IndexMap<String, Vec<Step>>,
     pub is_modbus: bool,
+    /// Whether a reply's end can be told without knowing its length.
+    pub has_frames: bool,
 }
 
 impl Access {
+    pub fn steps(&self) -> &[Step] {
+        match &self.route {
+            Route::Register(_) => &[],
+            Route::Exchange { steps, .. } => steps,
+        }
+    }
+
+    pub fn takes_value(&self) -> bool {
+        matches!(self.route, Route::Register(_)) || self.steps().iter().any(|step| step.send.takes_value())
+    }
+
     pub(super) fn resolve_read(&mut self, scope: &Scope) -> Result<(), String> {
         self.resolve(scope)?;
         match &self.route {
@@ -150,12 +176,7 @@ impl Access {
             Route::Register(Register { table: Table::Input | Table::Discrete, .. }) => {
                 Err("Modbus can't write to inputs; use `holding` or `coil`".into())
             }
-            Route::Register(Register { bits: Some(_), .. }) => {
-                Err("writing part of a register would clear its other bits; write the whole register".into())
-            }
-            Route::Exchange { steps, .. } if !steps.iter().any(|step| step.send.takes_value()) => {
-                Err("the request never sends {value}; add it".into())
-            }
+            _ if self.bits.is_some() => Err("writing part of a number would clear its other bits; write the whole of it".into()),
             _ => Ok(()),
         }
     }
@@ -173,43 +194,98 @@ impl Access {
             }
             _ => {}
         }
-        Ok(())
+        let is_framed = |reply: &Reply| scope.has_frames || reply.fixed_length().is_some();
+        match self.steps() {
+            [] if !scope.is_modbus => Err("the exchange has no steps; add one".into()),
+            steps if !steps.iter().flat_map(|step| &step.reply).all(is_framed) => Err("nothing tells where this reply ends; give `reply_end` under [text]".into()),
+            steps if steps.iter().any(|step| step.timeout.max(step.pause) > Some(MAX_WAIT)) => Err(format!("`timeout` and `pause` may be {MAX_WAIT} at most")),
+            _ => Ok(()),
+        }
     }
 }
 
-/// An access as a driver file has it.
-#[derive(Deserialize)]
+/// A whole number, or one in quotes such as `"0x9C41"`.
+#[derive(Deserialize, JsonSchema)]
+#[serde(untagged, expecting = "a whole number, such as 360 or 0x0168")]
+pub(super) enum Numeral {
+    Bare(i64),
+    Quoted(String),
+}
+
+impl Numeral {
+    fn address(&self, table: Table) -> Result<u16, String> {
+        let text = match self {
+            Self::Bare(number) => number.to_string(),
+            Self::Quoted(text) => text.trim().to_ascii_lowercase(),
+        };
+        let hex = text.strip_prefix("0x").or(text.strip_suffix('h')).map(|digits| i64::from_str_radix(digits, 16));
+        let is_hex = hex.is_some();
+        let number = hex.unwrap_or_else(|| text.parse()).map_err(|_| format!("\"{text:.20}\" isn't a register; write it like 360 or 0x0168"))?;
+        let prefix = match table {
+            Table::Coil => None,
+            Table::Discrete => Some(1),
+            Table::Input => Some(3),
+            Table::Holding => Some(4),
+        };
+        let numbering = prefix.and_then(|prefix| [(10_000, 9_999), (100_000, 65_536)].into_iter().find_map(|(base, count)| {
+            Some(prefix * base + 1).filter(|first| (*first..first + count).contains(&number))
+        }));
+        match (numbering.filter(|_| !is_hex), u16::try_from(number)) {
+            (Some(first), fits) => {
+                let otherwise = fits.map(|address| format!("; if the address really is {address}, write \"0x{address:04X}\" in quotes"));
+                Err(format!("{number} is ambiguous: manuals that count from {first} mean address {} on the wire, so write that{}", number - first, otherwise.unwrap_or_default()))
+            }
+            (None, fits) => fits.map_err(|_| format!("{number} isn't a register; addresses go from 0 to 65535")),
+        }
+    }
+}
+
+/// Where one value is: in a Modbus register, counting from 0 as on the wire, or in an exchange.
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct Written {
-    holding: Option<u16>,
-    input: Option<u16>,
-    coil: Option<u16>,
-    discrete: Option<u16>,
+    holding: Option<Numeral>,
+    input: Option<Numeral>,
+    coil: Option<Numeral>,
+    discrete: Option<Numeral>,
     #[serde(rename = "type")]
     number: Option<NumberType>,
     #[serde(default)]
     order: ByteOrder,
-    bit: Option<u8>,
-    bits: Option<[u8; 2]>,
+    /// 15 or 16, for an instrument that takes no single writes.
+    function: Option<u8>,
 
+    /// The name of one under `exchanges`.
     exchange: Option<String>,
     send: Option<Request>,
     reply: Option<Reply>,
     timeout: Option<Time>,
+    pause: Option<Time>,
+    /// The reply's field that holds it. The default is `value`.
     field: Option<String>,
+    /// Words on the wire, and the values that they stand for.
     #[serde(default)]
     words: IndexMap<String, f64>,
+    /// Reads as 1 if the field contains this text, and else as 0.
     contains: Option<String>,
 
+    /// One bit of the number, counting from 0.
+    bit: Option<u8>,
+    /// The lowest and highest bit of a field within the number.
+    bits: Option<[u8; 2]>,
+    /// Numbers on the wire that mean "no valid reading".
+    #[serde(default)]
+    sentinels: Vec<f64>,
+    /// A value is the number on the wire times `scale`, plus `offset`.
     scale: Option<f64>,
     #[serde(default)]
     offset: f64,
 }
 
 impl Written {
-    fn register(&self, table: Table, address: u16) -> Result<Register, String> {
-        if self.reply.is_some() || self.field.is_some() || self.contains.is_some() || !self.words.is_empty() {
-            return Err("`reply`, `field`, `words` and `contains` belong to text exchanges; remove them".into());
+    fn register(&self, table: Table, address: &Numeral) -> Result<Register, String> {
+        if self.reply.is_some() || self.field.is_some() || self.contains.is_some() || self.timeout.or(self.pause).is_some() || !self.words.is_empty() {
+            return Err("`reply`, `field`, `words`, `contains`, `timeout` and `pause` belong to text exchanges; remove them".into());
         }
         let number = match (table.holds_bits(), self.number) {
             (false, number) => Some(number.unwrap_or(NumberType::U16)),
@@ -217,16 +293,23 @@ impl Written {
             (true, Some(NumberType::U16)) if table == Table::Coil => Some(NumberType::U16),
             (true, Some(_)) => return Err("a bit has no `type`, except \"u16\" to write a raw value to a coil".into()),
         };
-        let bits = self.bits.or(self.bit.map(|bit| [bit, bit]));
-        let width = number
-            .filter(|number| !matches!(number, NumberType::F32 | NumberType::F64))
-            .map_or(0, |n| n.registers() * 16);
-        if bits.is_some_and(|[low, high]| low > high || u16::from(high) >= width) {
-            return Err("`bits` must be [lowest, highest] within an integer register, counting from 0".into());
-        }
-        let register = Register { table, address, number, order: self.order, bits };
-        address.checked_add(register.count() - 1).ok_or("the value runs past the last register")?;
+        let as_multiple = match (self.function, table, number) {
+            (None, ..) | (Some(5), Table::Coil, _) | (Some(6), Table::Holding, Some(NumberType::U16 | NumberType::I16)) => false,
+            (Some(15), Table::Coil, None) | (Some(16), Table::Holding, _) => true,
+            _ => return Err("`function` only chooses how to write: 5 or 15 for a coil, 6 or 16 for a holding register".into()),
+        };
+        let register = Register { table, address: address.address(table)?, number, order: self.order, as_multiple };
+        register.address.checked_add(register.count() - 1).ok_or("the value runs past the last register")?;
         Ok(register)
+    }
+
+    fn exchange(&self) -> Result<Route, String> {
+        let has_own_step = self.reply.is_some() || self.timeout.or(self.pause).is_some();
+        if self.number.is_some() || self.function.is_some() || has_own_step && self.exchange.is_some() {
+            return Err("`type` and `function` belong to registers, and a named exchange has its own `reply`, `timeout` and `pause`".into());
+        }
+        let step = |send| Step { send, end: None, reply: self.reply.clone(), tolerate: None, pause: self.pause, timeout: self.timeout };
+        Ok(Route::Exchange { steps: self.send.clone().map(step).into_iter().collect(), field: self.field.clone().unwrap_or_else(|| "value".into()) })
     }
 }
 
@@ -234,27 +317,28 @@ impl TryFrom<Written> for Access {
     type Error = String;
 
     fn try_from(written: Written) -> Result<Self, String> {
-        let tables = [
-            (Table::Holding, written.holding),
-            (Table::Input, written.input),
-            (Table::Coil, written.coil),
-            (Table::Discrete, written.discrete),
-        ];
-        let registers: Vec<_> = tables.iter().filter_map(|(table, address)| Some((*table, (*address)?))).collect();
+        let tables = [(Table::Holding, &written.holding), (Table::Input, &written.input), (Table::Coil, &written.coil), (Table::Discrete, &written.discrete)];
+        let registers: Vec<_> = tables.iter().filter_map(|(table, address)| Some((*table, address.as_ref()?))).collect();
         let route = match (registers.as_slice(), &written.send, &written.exchange) {
             (&[(table, address)], None, None) => Route::Register(written.register(table, address)?),
-            ([], send, exchange) if send.is_some() != exchange.is_some() => {
-                let step = |send| Step { send, end: None, reply: written.reply.clone(), timeout: written.timeout };
-                let field = written.field.clone().unwrap_or_else(|| "value".into());
-                Route::Exchange { steps: send.clone().map(step).into_iter().collect(), field }
-            }
+            ([], send, exchange) if send.is_some() != exchange.is_some() => written.exchange()?,
             _ => return Err("give exactly one of `holding`, `input`, `coil`, `discrete`, `send` and `exchange`".into()),
         };
+        // A float holds 53 bits exactly, so a 64-bit register's bits can't all be trusted.
+        let width = match &route {
+            Route::Register(Register { number: Some(NumberType::U16 | NumberType::I16), .. }) => 16,
+            Route::Register(Register { number: Some(NumberType::U32 | NumberType::I32), .. }) | Route::Exchange { .. } => 32,
+            Route::Register(_) => 0,
+        };
+        let bits = written.bits.or(written.bit.map(|bit| [bit, bit]));
+        if bits.is_some_and(|[low, high]| low > high || high >= width) {
+            return Err("`bits` must be [lowest, highest] within an integer of 16 or 32 bits, counting from 0".into());
+        }
         let scale = written.scale.unwrap_or(1.0);
         if !scale.is_normal() || !written.offset.is_finite() {
             return Err("`scale` must be a number other than zero, and `offset` a number".into());
         }
-        let Written { offset, words, contains, exchange, .. } = written;
-        Ok(Self { route, scale, offset, words, contains, exchange })
+        let Written { offset, words, contains, sentinels, exchange, .. } = written;
+        Ok(Self { route, scale, offset, words, contains, bits, sentinels, exchange })
     }
 }

@@ -1,31 +1,48 @@
 //! Driver files: what one model of instrument offers, and the bytes that reach it.
 
 mod access;
+mod packing;
+mod protocol;
 mod template;
 
 use std::sync::Arc;
 
 use indexmap::IndexMap;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use self::access::{Access, NumberType, Register, Route, Step, Table};
-pub use self::template::{Field, Reply, Request};
+pub use self::packing::widen;
+pub use self::protocol::{Checksum, FlowControl, Format, Line, Modbus, Mqtt, Text};
+pub use self::template::{Bytes, Field, Reply, Request};
 use super::units::{Time, Unit};
 use super::{Error, Place};
 
-#[derive(Debug, Deserialize)]
+/// A labharness driver for one model of instrument.
+#[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Driver {
     pub model: String,
     pub status: Status,
+    /// The manuals and other drivers that it follows.
     pub sources: Vec<String>,
     /// The settings that the instrument leaves the factory with.
+    #[serde(default)]
     pub line: Line,
     pub modbus: Option<Modbus>,
     pub text: Option<Text>,
-    /// Checked whenever contact is made, before anything but a safe command is written.
+    pub mqtt: Option<Mqtt>,
+    /// Tells this model from others. `labharness probe` sends it to unknown instruments, so it must be harmless to any.
+    pub identity: Option<Check>,
+    /// Written whenever contact is made and the identity holds. They pass no guard, so they only configure.
+    #[serde(default)]
+    pub init: Vec<Setting>,
+    /// Checked after that, before anything but a safe command is written.
     #[serde(default)]
     pub expects: Vec<Check>,
+    /// A timer in the instrument that stops it when the box falls silent.
+    pub watchdog: Option<Watchdog>,
+    /// Exchanges of several steps, or that several channels share.
     #[serde(default)]
     exchanges: IndexMap<String, Vec<Step>>,
     pub channels: IndexMap<String, Channel>,
@@ -35,8 +52,24 @@ pub struct Driver {
     pub place: Place,
 }
 
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Setting {
+    pub write: Access,
+    /// For a register, or a request with `{value}`.
+    pub value: Option<f64>,
+}
+
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Watchdog {
+    /// It must switch nothing on.
+    pub feed: Setting,
+    pub every: Time,
+}
+
 /// How far a driver can be trusted.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Status {
     SimulatedOnly,
@@ -45,68 +78,7 @@ pub enum Status {
     CheckedOnHardware,
 }
 
-#[derive(Clone, Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Line {
-    pub baud: u32,
-    pub format: Format,
-    /// The wait for a reply to begin, and for each further byte.
-    pub timeout: Time,
-    /// How long the instrument thinks before it replies. Only used to compute response times.
-    #[serde(default)]
-    pub latency: Time,
-}
-
-/// Data bits, parity and stop bits, written `8N1`.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(try_from = "String")]
-pub struct Format {
-    pub data_bits: u8,
-    pub parity: char,
-    pub stop_bits: u8,
-}
-
-impl TryFrom<String> for Format {
-    type Error = String;
-
-    fn try_from(text: String) -> Result<Self, String> {
-        match *text.replace('-', "").to_ascii_uppercase().as_bytes() {
-            [data @ b'5'..=b'8', parity @ (b'N' | b'E' | b'O'), stop @ b'1'..=b'2'] => {
-                Ok(Self { data_bits: data - b'0', parity: parity.into(), stop_bits: stop - b'0' })
-            }
-            _ => Err(format!("\"{text}\" isn't a line format; write data bits, parity and stop bits, such as \"8N1\"")),
-        }
-    }
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Modbus {
-    /// Neighbouring registers are read together, up to this many.
-    pub max_block: u16,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Text {
-    pub send_end: String,
-    pub reply_end: String,
-    /// Replies with which the instrument refuses a request.
-    #[serde(default)]
-    pub refusals: Vec<Refusal>,
-    /// Lines that the instrument sends unasked.
-    #[serde(default)]
-    pub ignore: Vec<Reply>,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Refusal {
-    pub reply: Reply,
-    pub means: String,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Channel {
     #[serde(default)]
@@ -120,8 +92,18 @@ pub struct Channel {
     pub resolution: Option<f64>,
     /// The hazard category that any use of this output brings.
     pub hazard: Option<String>,
+    /// `false` if any write but "off" does something once, such as a dose.
+    #[serde(default = "yes")]
+    pub repeatable: bool,
+    /// For a value kept in EEPROM: how many changes tasks may make in a day.
+    pub writes_per_day: Option<u32>,
     pub read: Option<Access>,
     pub write: Option<Access>,
+    /// Switches it off, where that is another command than `write`.
+    pub stop: Option<Access>,
+    /// `false` if a write doesn't show in the next read.
+    #[serde(default = "yes")]
+    pub read_back: bool,
     /// Switches the output on for a number of seconds, timed by the instrument: a watchdog.
     pub pulse: Option<Access>,
     /// Signs that a reading must not be believed.
@@ -129,7 +111,7 @@ pub struct Channel {
     pub faults: Vec<Check>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Kind {
     #[default]
@@ -146,9 +128,31 @@ pub enum Value {
     Series(Vec<[f64; 2]>),
 }
 
+impl Value {
+    pub fn number(&self) -> Option<f64> {
+        if let Self::Number(number) = self { Some(*number) } else { None }
+    }
+}
+
 impl Channel {
     pub fn can_be_polled(&self) -> bool {
         self.read.is_some() && self.kind != Kind::Series
+    }
+
+    /// How to write `value`. A plain command can only switch on.
+    pub fn writer(&self, value: f64) -> Option<&Access> {
+        let stop = self.stop.as_ref().filter(|_| value == 0.0);
+        stop.or(self.write.as_ref().filter(|write| value != 0.0 || write.takes_value()))
+    }
+
+    /// Whether writing `value` does something once, so that it mustn't be sent again.
+    pub fn acts_once(&self, value: f64) -> bool {
+        !self.repeatable && value != 0.0
+    }
+
+    /// Whether reading it shows that `value` was written.
+    pub fn shows(&self, value: f64) -> bool {
+        self.can_be_polled() && self.read_back && !self.acts_once(value)
     }
 
     /// Whether a value that was read back is the one that was sent.
@@ -163,7 +167,7 @@ impl Channel {
 }
 
 /// A test on something that an instrument reports, before any scaling.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Check {
     /// What to read. In a fault, the default is the channel's own value.
@@ -176,7 +180,7 @@ pub struct Check {
 }
 
 /// An exchange on the wire and what it means. Examples run as tests.
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Example {
     #[serde(default)]
@@ -192,8 +196,9 @@ pub struct Example {
 }
 
 /// A unit's address on a shared line: a Modbus unit number, or what `{address}` stands for.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(from = "toml::Value")]
+#[schemars(with = "access::Numeral")]
 pub struct Address(pub String);
 
 impl From<toml::Value> for Address {
@@ -205,21 +210,23 @@ impl From<toml::Value> for Address {
 impl Driver {
     pub fn load(files: &mut super::Files, name: &str) -> Result<Arc<Self>, Error> {
         let (mut driver, place): (Self, _) = files.parse(name)?;
-        place.require(driver.modbus.is_some() != driver.text.is_some(), "give either a [modbus] or a [text] table")?;
-        place.key("sources").require(!driver.sources.is_empty(), "name the manual that the driver follows")?;
-        place.key("line").key("baud").require(driver.line.baud >= 50, "baud must be at least 50")?;
-        let timeout_fits = (Time::millis(1)..=Time::seconds(60)).contains(&driver.line.timeout);
-        place.key("line").key("timeout").require(timeout_fits, "timeout must be from 1 ms to 60 s")?;
-        if let Some(modbus) = &driver.modbus {
-            let fits = (1..=125).contains(&modbus.max_block);
-            place.key("modbus").key("max_block").require(fits, "max_block must be from 1 to 125")?;
+        if driver.mqtt.is_some() {
+            let text = driver.text.get_or_insert_default();
+            (text.send_end, text.reply_end) = (Bytes(b"\n".into()), Bytes(b"\n".into()));
         }
-        if let Some(text) = &driver.text {
-            place.key("text").key("reply_end").require(!text.reply_end.is_empty(), "reply_end can't be empty")?;
-        }
-        let scope = access::Scope { exchanges: &driver.exchanges, is_modbus: driver.modbus.is_some() };
+        driver.check_protocol(&place)?;
+        let has_frames = driver.text.as_ref().is_some_and(|text| !text.reply_end.0.is_empty() || text.length_byte.is_some());
+        let scope = access::Scope { exchanges: &driver.exchanges, is_modbus: driver.modbus.is_some(), has_frames };
+        driver.identity.iter_mut().try_for_each(|check| check.resolve(None, &scope, &place.key("identity")))?;
         for (index, check) in driver.expects.iter_mut().enumerate() {
             check.resolve(None, &scope, &place.key("expects").key(index))?;
+        }
+        for (index, setting) in driver.init.iter_mut().enumerate() {
+            setting.resolve(&scope, &place.key("init").key(index))?;
+        }
+        if let Some(watchdog) = &mut driver.watchdog {
+            place.key("watchdog").require(watchdog.every >= Time::millis(100), "feed it every 100 ms at the most")?;
+            watchdog.feed.resolve(&scope, &place.key("watchdog"))?;
         }
         for (name, channel) in &mut driver.channels {
             let place = place.key("channels").key(name);
@@ -227,6 +234,34 @@ impl Driver {
             channel.resolve(&scope, &place)?;
         }
         Ok(Arc::new(Self { place, ..driver }))
+    }
+
+    fn check_protocol(&self, place: &Place) -> Result<(), Error> {
+        place.require(self.modbus.is_some() != self.text.is_some(), "give one of the tables [modbus], [text] and [mqtt]")?;
+        place.key("sources").require(!self.sources.is_empty(), "name the manual that the driver follows")?;
+        let line = place.key("line");
+        line.key("baud").require(self.line.baud >= 50, "baud must be at least 50")?;
+        line.key("timeout").require((Time::millis(1)..=access::MAX_WAIT).contains(&self.line.timeout), "timeout must be from 1 ms to 1 min")?;
+        line.require(self.line.pause.max(self.line.latency) <= access::MAX_WAIT, "`pause` and `latency` may be 1 min at most")?;
+        let fits = self.modbus.as_ref().is_none_or(|modbus| (1..=125).contains(&modbus.max_block));
+        place.key("modbus").key("max_block").require(fits, "max_block must be from 1 to 125")
+    }
+
+    pub fn takes_address(&self) -> bool {
+        let accesses = self.channels.values().flat_map(|channel| channel.read.iter().chain(&channel.write));
+        accesses.flat_map(Access::steps).any(|step| step.send.takes_address())
+    }
+
+    /// The JSON Schema of driver files, for editors.
+    pub fn schema() -> serde_json::Value {
+        schemars::generate::SchemaSettings::draft07().into_generator().into_root_schema_for::<Self>().to_value()
+    }
+}
+
+impl Setting {
+    fn resolve(&mut self, scope: &access::Scope, place: &Place) -> Result<(), Error> {
+        place.check(self.write.resolve_write(scope))?;
+        place.require(self.value.is_some() == self.write.takes_value(), "give a `value` for a register or a request with {value}, and otherwise none")
     }
 }
 
@@ -254,11 +289,16 @@ impl Channel {
         if let Some(read) = &mut self.read {
             place.key("read").check(read.resolve_read(scope))?;
         }
-        for (key, write) in [("write", &mut self.write), ("pulse", &mut self.pulse)] {
+        for (key, write) in [("write", &mut self.write), ("stop", &mut self.stop), ("pulse", &mut self.pulse)] {
             if let Some(write) = write {
                 place.key(key).check(write.resolve_write(scope))?;
             }
         }
+        let is_plain_command = self.kind == Kind::Switch && (self.stop.is_some() || !self.repeatable);
+        let sends_value = |access: &Option<Access>| access.as_ref().is_none_or(Access::takes_value);
+        let remedy = "the request never sends {value}; add it or, for a switch, give `stop` or `repeatable = false`";
+        place.key("write").require(is_plain_command || sends_value(&self.write), remedy)?;
+        place.key("pulse").require(sends_value(&self.pulse), "the request never sends {value}, the pulse's length; add it")?;
         for (index, fault) in self.faults.iter_mut().enumerate() {
             fault.resolve(self.read.as_ref(), scope, &place.key("faults").key(index))?;
         }
@@ -274,4 +314,8 @@ impl Check {
         let read = self.read.as_mut().ok_or_else(|| place.error("say what to `read`"))?;
         place.key("read").check(read.resolve_read(scope))
     }
+}
+
+fn yes() -> bool {
+    true
 }

@@ -38,6 +38,7 @@ pub struct Profile {
     #[serde(default)]
     pub steps: IndexMap<String, SafeStep>,
     /// In order of precedence, for when several causes are latched.
+    #[serde(default = "nothing_to_do")]
     pub sequences: IndexMap<String, Sequence>,
     #[serde(default)]
     pub rest: Rest,
@@ -72,6 +73,9 @@ pub struct Output {
     pub band: Option<Level>,
     /// The instrument drops the output unless it hears from the box within this time.
     pub watchdog: Option<Time>,
+    /// A mere setting, such as a dose's volume, which needs no shutting down.
+    #[serde(default)]
+    pub keeps: bool,
 }
 
 impl Output {
@@ -151,6 +155,10 @@ pub struct Permissive {
     pub sequence: String,
     #[serde(default, skip_serializing)]
     pub proof: Proof,
+}
+
+fn nothing_to_do() -> IndexMap<String, Sequence> {
+    [(default_sequence(), Sequence { steps: Vec::new(), until_at_rest: Vec::new(), purge: Vec::new() })].into()
 }
 
 fn default_sequence() -> String {
