@@ -17,6 +17,8 @@ use crate::site::Site;
 
 /// The longest that the warden goes without looking at the clock.
 pub const CYCLE: Duration = Duration::from_millis(20);
+/// After a trip, the buses and the kernel's serial drivers have the cores to themselves for this long.
+const CLEAR_RUN: Duration = Duration::from_millis(2);
 /// How much of the past a trip's record holds.
 const HISTORY: Duration = Duration::from_secs(60);
 
@@ -165,12 +167,11 @@ impl Post {
         for order in self.warden.outputs.orders.drain(..) {
             self.buses[&self.site.rig.instrument_of(&order.channel).bus].send(order);
         }
+        if self.recorded.trips.is_empty() && !self.warden.latch.trips.is_empty() {
+            std::thread::sleep(CLEAR_RUN);
+        }
         let (now, has_news) =
             (Instant::now(), !self.warden.notices.is_empty() || !self.warden.outputs.answers.is_empty());
-        if has_news {
-            // With equal priorities, a bus that was woken on this core would otherwise wait for the paperwork.
-            std::thread::yield_now();
-        }
         if has_news || now >= self.published + CYCLE {
             self.snapshot.store(Arc::new(self.warden.snapshot(now)));
             self.published = now;
