@@ -1,12 +1,15 @@
 //! The command line. Scripts depend on its commands, flags and JSON: add, but don't change.
 
 mod audit;
+mod channel;
 mod check;
 mod demo;
+mod driver;
 mod init;
 mod operator;
 mod output;
 mod plan;
+mod probe;
 mod prove;
 mod report;
 mod run;
@@ -22,6 +25,7 @@ use uuid::Uuid;
 use self::output::Output;
 use crate::model;
 use crate::session::Verb;
+use crate::site::units::Time;
 
 const DEFAULT_SITE: &str = "/etc/labharness";
 
@@ -77,6 +81,27 @@ enum Command {
     SafeState,
     /// Plan requests from standard input, one a line, moving nothing
     Plan(plan::Args),
+    /// Run the task in a JSON file on this box, as the caller `local`, and print its result
+    Try { file: PathBuf },
+    /// List this box's serial ports, opening none
+    Ports,
+    /// Ask what is on one port, with identity queries only
+    Probe(probe::Args),
+    /// Read channels once
+    Read(channel::Reading),
+    /// Read channels until interrupted
+    Watch {
+        #[command(flatten)]
+        reading: channel::Reading,
+        /// The pause between readings
+        #[arg(long, value_name = "TIME", default_value = "1 s")]
+        every: Time,
+    },
+    /// Set an output by hand, through the guard, while the daemon is stopped
+    Write(channel::Writing),
+    /// Start, test and add examples to drivers
+    #[command(subcommand)]
+    Driver(driver::Command),
     /// Read and prove the safety profile
     #[command(subcommand)]
     Safety(SafetyCommand),
@@ -159,6 +184,13 @@ fn run(Cli { site: chosen, command, .. }: Cli, output: Output) -> anyhow::Result
         Command::Safety(SafetyCommand::Report) => report::run(site, output),
         Command::Safety(SafetyCommand::Prove { names }) => prove::run(site, &names),
         Command::Safety(SafetyCommand::Trip { name }) => audit::trip(site, name.as_deref()),
+        Command::Try { file } => operator::try_task(site, &file, output),
+        Command::Ports => probe::ports(output),
+        Command::Probe(args) => probe::run(&args, output),
+        Command::Read(reading) => channel::read(site, &reading, None, output),
+        Command::Watch { reading, every } => channel::read(site, &reading, Some(every), output),
+        Command::Write(writing) => channel::write(site, writing, output),
+        Command::Driver(command) => driver::run(site, command, output),
         Command::Audit(command) => audit::run(site, &command, output),
     }
 }

@@ -38,6 +38,17 @@ pub fn artifact(folder: &Path, session: Uuid, name: String) -> anyhow::Result<()
     write_line(ask(folder, &Request::Artifact { session, name })?.as_str().unwrap_or_default())
 }
 
+/// Waits for as long as the task takes, approvals included.
+pub fn try_task(folder: &Path, file: &Path, output: Output) -> anyhow::Result<()> {
+    const A_YEAR: Duration = Duration::from_secs(365 * 86_400);
+    let text = crate::site::decode(&std::fs::read(file).with_context(|| format!("can't read {}", file.display()))?);
+    let task = serde_json::from_str(&text).with_context(|| format!("{} isn't a JSON object", file.display()))?;
+    ask(folder, &Request::Ping)?;
+    let reply = console::ask(&StateFolder::of(folder).socket(), &Request::Try { task }, A_YEAR).context("the daemon has stopped")?;
+    let result = reply.map_err(|fault| anyhow!(fault))?;
+    output.report(&result, || format!("{:#}", result["outputs"]))
+}
+
 pub fn status(folder: &Path, output: Output) -> anyhow::Result<()> {
     let status: Status = serde_json::from_value(ask(folder, &Request::Status)?)?;
     output.report(&status, || describe(&status).unwrap_or_default())

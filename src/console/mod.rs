@@ -17,11 +17,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use uuid::Uuid;
 
-pub use self::status::{DeadLetter, Desk, Status};
+pub use self::status::{DeadLetter, Desk, Status, describe_value};
 use crate::session::Verb;
 use crate::socket;
 
-const MAX_REQUEST_BYTES: u64 = 4096;
+const MAX_REQUEST_BYTES: u64 = 512 << 10;
 const REQUEST_PATIENCE: Duration = Duration::from_secs(2);
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -32,6 +32,9 @@ pub enum Request {
     Status,
     Estop,
     Reset,
+    Read { channel: String },
+    /// Answered when the task has ended.
+    Try { task: serde_json::Map<String, Value> },
     Operate {
         verb: Verb,
         id: String,

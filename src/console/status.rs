@@ -5,10 +5,13 @@ use std::time::Instant;
 use indexmap::IndexMap;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 
 use crate::guard::{Activity, Snapshot, Trip};
 use crate::session::View;
 use crate::site::Site;
+use crate::site::driver::Value;
+use crate::site::rig::Channel;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Status {
@@ -89,4 +92,13 @@ impl Status {
             (session.intent, session.plan) = Default::default();
         }
     }
+}
+
+/// One reading, as `labharness read` reports it.
+pub fn describe_value(channel: &Channel, value: &Value) -> serde_json::Value {
+    let (value, text) = match value {
+        Value::Number(number) => (json!(number), channel.show(*number)),
+        Value::Series(points) => (json!(points), format!("{} points; add --json to see them", points.len())),
+    };
+    json!({"channel": channel.name, "value": value, "unit": channel.unit, "text": text, "at": Timestamp::now()})
 }

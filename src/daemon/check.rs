@@ -1,10 +1,12 @@
 //! Loads a site and cross-checks it, touching no device.
 
 use std::path::Path;
+use std::sync::Arc;
 
 use crate::agent::Menu;
 use crate::broker::Address;
 use crate::rules::coverage;
+use crate::site::driver::Driver;
 use crate::site::{Error, Files, Site};
 use crate::store::{self, Sealer};
 use crate::{instrument, procedure};
@@ -17,12 +19,13 @@ pub fn load(folder: &Path) -> Result<Site, Error> {
             .check()
             .map_err(|(index, why)| capability.place.key("examples").key(index).error(why))?;
     }
-    for driver in site.rig.drivers() {
-        instrument::examples::check(driver).map_err(|(index, why)| {
-            driver.place.key("examples").key(index).error(format_args!("in this example, {why}"))
-        })?;
-    }
+    site.rig.drivers().try_for_each(driver)?;
     Ok(site)
+}
+
+/// Runs a driver's examples.
+pub fn driver(driver: &Arc<Driver>) -> Result<(), Error> {
+    instrument::examples::check(driver).map_err(|(index, why)| driver.place.key("examples").key(index).error(format_args!("in this example, {why}")))
 }
 
 /// Checks only what the guard relies on.

@@ -6,8 +6,10 @@ use std::time::{Duration, Instant};
 use serde_json::json;
 
 use super::clerk::Event;
-use crate::console::{Desk, Peer, Reply, Request, Status};
+use crate::caller;
+use crate::console::{self, Desk, Peer, Reply, Request, Status};
 use crate::guard::{self, Activity, Guard};
+use crate::hcp::{Envelope, PeerId};
 use crate::site::Site;
 
 const STATUS_PATIENCE: Duration = Duration::from_secs(3);
@@ -39,6 +41,12 @@ impl FrontDesk {
             _ if !is_operator => {
                 Err(format!("{by} isn't an operator here; add that user to `operators` in labharness.toml"))
             }
+            Request::Read { channel: name } => {
+                let channel = self.site.rig.readable(&name)?;
+                let value = self.guard.ask(guard::Request::Read { channel: name }).map_err(|refusal| refusal.to_string())?;
+                Ok(console::describe_value(channel, &value.ok_or("the read gave nothing")?))
+            }
+            Request::Try { task } => self.try_task(task.into(), by),
             Request::Reset => self.reset(&by),
             Request::Operate { verb, id } => {
                 self.ask_clerk(|reply| Event::Operate { verb, id, by, reply }, PATIENCE)?.map(Into::into)
@@ -62,6 +70,26 @@ impl FrontDesk {
         }
     }
 
+    fn try_task(&self, task: serde_json::Value, by: String) -> Reply {
+        let (command, (listener, messages)) = (caller::submission(&PeerId::local(), task), mpsc::channel());
+        let _ = self.events.send(Event::Local { body: json!(command).to_string().into(), by, listener });
+        let mut session = None;
+        for Envelope { kind, session_id, payload, .. } in messages {
+            let is_reply = payload["in_reply_to"] == command.message_id;
+            let why = |key: &str| payload[key].as_str().unwrap_or_default();
+            match kind.as_str() {
+                "task_rejected" if is_reply => return Err(format!("rejected ({}): {}", why("reason_code"), why("reason_message"))),
+                _ if is_reply => session = session_id,
+                _ if session_id != session => {}
+                "task_completed" => return Ok(payload),
+                "task_failed" => return Err(format!("failed ({}): {}", why("error_code"), why("error_message"))),
+                _ if payload["event_type"] == "session_closed" => return Err("the task was aborted".into()),
+                _ => {}
+            }
+        }
+        Err("the daemon is stopping".into())
+    }
+
     fn ask_clerk<T>(&self, event: impl FnOnce(mpsc::Sender<T>) -> Event, patience: Duration) -> Result<T, String> {
         let (reply, answer) = mpsc::channel();
         let _ = self.events.send(event(reply));
@@ -80,6 +108,6 @@ pub fn emergency_desk(guard: Option<&Guard>, request: &Request, peer: &Peer) -> 
                 Err(failure) => Err(format!("the rig is latched, but {failure}; inspect it")),
             }
         }
-        _ => Err("the daemon isn't at work: it is stopping, or `labharness safety prove` has the rig".into()),
+        _ => Err("the daemon isn't at work: it is stopping, or `labharness safety prove` or `write` has the rig".into()),
     }
 }

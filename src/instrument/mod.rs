@@ -26,7 +26,7 @@ pub use bus::{Bus, prefer_this_thread};
 pub use permit::{Permit, Revoker};
 #[cfg(test)]
 pub use queue::Queue;
-pub use transport::ports;
+pub use transport::{Port, ports};
 
 use crate::site::driver::Value;
 

@@ -48,6 +48,10 @@ const TICK: Duration = Duration::from_millis(10);
 type Build = fn(&mut Rng) -> Box<dyn Rig>;
 const RIGS: [(&str, Build); 1] = [("cvd-furnace", |seeds| Box::new(furnace_rig::FurnaceRig::new(seeds)))];
 
+pub fn simulates(rig: &str) -> bool {
+    RIGS.iter().any(|(name, _)| *name == rig)
+}
+
 /// A running rig. Dropping it stops its threads and removes its ports.
 pub struct Simulation {
     stopper: Stopper,

@@ -35,6 +35,11 @@ pub fn rig_names() -> impl Iterator<Item = &'static str> {
     RIGS.dirs().filter_map(|rig| rig.path().to_str())
 }
 
+/// The files of `instruments/`, by name.
+pub fn drivers() -> impl Iterator<Item = (String, Arc<str>)> {
+    INSTRUMENTS.files().map(|file| (format!("instruments/{}", file.path().display()), file.contents_utf8().unwrap_or_default().into()))
+}
+
 /// The site's files by name, apart from its secrets.
 pub fn texts(choices: &Choices) -> Result<BTreeMap<String, Arc<str>>, String> {
     let rig = RIGS.get_dir(&choices.rig).filter(|_| rig_names().any(|name| name == choices.rig)).ok_or_else(|| {
@@ -47,11 +52,10 @@ pub fn texts(choices: &Choices) -> Result<BTreeMap<String, Arc<str>>, String> {
     let own = rig.files().chain(rig.dirs().flat_map(Dir::files)).map(|file| named("", file));
     let profiles = ["hazards", &choices.rig].map(|name| PROFILES.get_file(format!("{name}.toml")));
     let profiles = profiles.into_iter().flatten().map(|file| named("safety-profiles/", file));
-    let drivers = INSTRUMENTS.files().map(|file| named("instruments/", file));
     let ports = if choices.speed.is_some() { SIMULATED_PORTS } else { "/dev/serial/by-id/EDIT-ME-" };
     let files =
-        own.chain(profiles).chain(drivers).map(|(name, text)| (name, text.replace(SIMULATED_PORTS, ports).into()));
-    Ok(files.chain([(MAIN_FILE.into(), main_file(choices).into())]).collect())
+        own.chain(profiles).map(|(name, text)| (name, text.replace(SIMULATED_PORTS, ports).into()));
+    Ok(files.chain(drivers()).chain([(MAIN_FILE.into(), main_file(choices).into())]).collect())
 }
 
 fn main_file(Choices { rig, callee, speed, broker_url, callers }: &Choices) -> String {

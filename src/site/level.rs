@@ -18,7 +18,8 @@ pub struct Level {
 }
 
 impl Level {
-    pub(super) fn resolve(&mut self, channel: &Channel) -> Result<(), String> {
+    /// Converts it to the channel's unit.
+    pub fn resolve(&mut self, channel: &Channel) -> Result<(), String> {
         self.value = match (&self.written, &channel.unit) {
             (Some(quantity), Some(unit)) => quantity.to(unit)?,
             (None, None) => self.value,

@@ -33,6 +33,8 @@ pub struct Instrument {
 pub struct Channel {
     pub name: String,
     pub instrument: String,
+    /// Its name in the driver.
+    pub terminal: String,
     pub spec: driver::Channel,
     /// `None` for a switch.
     pub unit: Option<Unit>,
@@ -51,7 +53,7 @@ pub struct Transmitter {
 impl Channel {
     pub fn of(instrument: &Instrument, terminal: &str, spec: &driver::Channel) -> Self {
         let (name, instrument) = (format!("{}.{terminal}", instrument.name), instrument.name.clone());
-        Self { name, instrument, spec: spec.clone(), unit: spec.unit.clone(), transmitter: None }
+        Self { name, instrument, terminal: terminal.into(), spec: spec.clone(), unit: spec.unit.clone(), transmitter: None }
     }
 
     /// What it can read, in its own unit.
@@ -137,6 +139,11 @@ impl Rig {
             .values()
             .map(|instrument| &instrument.driver)
             .filter(move |driver| seen.insert(Arc::as_ptr(driver)))
+    }
+
+    pub fn readable(&self, name: &str) -> Result<&Channel, String> {
+        let channel = super::lookup("channel", &self.channels, name)?;
+        channel.spec.read.as_ref().map(|_| channel).ok_or_else(|| format!("{name} can't be read; name another channel"))
     }
 
     pub fn bus_of(&self, channel: &str) -> &Bus {

@@ -128,6 +128,15 @@ pub struct Place {
 }
 
 impl Place {
+    pub fn file(&self) -> &Path {
+        &self.file
+    }
+
+    /// The whole file's.
+    pub fn text(&self) -> &str {
+        &self.text
+    }
+
     /// A table's key, or an array's index, below this place.
     pub fn key(&self, key: impl ToString) -> Self {
         let mut below = self.clone();
