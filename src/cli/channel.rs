@@ -99,7 +99,7 @@ pub fn read(folder: &Path, args: &Reading, interval: Option<Time>, output: Outpu
                     value.map(|value| console::describe_value(&site.rig.channels[name], &value))
                 }
             };
-            let time = interval.map(|_| jiff::Zoned::now().strftime("%T%.3f  ").to_string()).unwrap_or_default();
+            let time = interval.map(|_| format!("{:.3}  ", jiff::Timestamp::now())).unwrap_or_default();
             match outcome {
                 Ok(reading) => output.report(&reading, || format!("{time}{name}  {}", reading["text"].as_str().unwrap_or_default()))?,
                 Err(fault) if interval.is_none() => bail!(fault),

@@ -68,7 +68,8 @@ fn record(folder: &Path, name: &str, output: Output) -> anyhow::Result<()> {
         Value::Number(number) => number,
         Value::Series(points) => points.len() as f64,
     };
-    let (channel, instrument) = (&bench.site.rig.channels[name], bench.site.rig.instrument_of(name));
+    let site = bench.site.clone();
+    let (channel, instrument) = (&site.rig.channels[name], site.rig.instrument_of(name));
     ensure!(channel.transmitter.is_none(), "{name} is scaled by its wiring; record a terminal that isn't");
     let mut example = toml::Table::new();
     example.extend(Some(&instrument.address.0).filter(|address| !address.is_empty()).map(|address| ("address".into(), address.as_str().into())));

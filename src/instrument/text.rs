@@ -84,7 +84,8 @@ impl Dialogue<'_> {
                 return Ok((line, Fields::new()));
             }
             if let Some(refusal) = self.protocol.refusals.iter().find(|refusal| self.fits(&refusal.reply, &line)) {
-                return Err(Error::Refused(format!("{} ({})", refusal.means, shown(&line))));
+                let cause = format!("{} ({})", refusal.means, shown(&line));
+                return Err(if refusal.may_be_noise { Error::Garbled(cause) } else { Error::Refused(cause) });
             }
             if let Some(fields) = reply.parse(&line, self.address) {
                 return Ok((line, fields));

@@ -126,6 +126,9 @@ pub enum Checksum {
 pub struct Refusal {
     pub reply: Reply,
     pub means: String,
+    /// Noise in a request gets this reply too, so it counts as a lost frame.
+    #[serde(default)]
+    pub may_be_noise: bool,
 }
 
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
