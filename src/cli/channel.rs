@@ -92,18 +92,27 @@ pub fn read(folder: &Path, args: &Reading, interval: Option<Time>, output: Outpu
     loop {
         for name in &args.channels {
             let outcome = match &mut direct {
-                None => console::ask(&socket, &Request::Read { channel: name.clone() }, PATIENCE * 4).context("the daemon has stopped")?,
+                None => console::ask(&socket, &Request::Read { channel: name.clone() }, PATIENCE * 4)
+                    .context("the daemon has stopped")?,
                 Some(direct) => {
                     let (site, value) = (direct.site.clone(), direct.read(name)?);
-                    direct.reader(name)?.trace(site.rig.instrument_of(name)).iter().filter(|_| args.trace).for_each(|line| eprintln!("{line}"));
+                    direct
+                        .reader(name)?
+                        .trace(site.rig.instrument_of(name))
+                        .iter()
+                        .filter(|_| args.trace)
+                        .for_each(|line| eprintln!("{line}"));
                     value.map(|value| console::describe_value(&site.rig.channels[name], &value))
                 }
             };
             let time = interval.map(|_| format!("{:.3}  ", jiff::Timestamp::now())).unwrap_or_default();
             match outcome {
-                Ok(reading) => output.report(&reading, || format!("{time}{name}  {}", reading["text"].as_str().unwrap_or_default()))?,
+                Ok(reading) => output
+                    .report(&reading, || format!("{time}{name}  {}", reading["text"].as_str().unwrap_or_default()))?,
                 Err(fault) if interval.is_none() => bail!(fault),
-                Err(fault) => output.report(&json!({"channel": name, "error": fault}), || format!("{time}{name}  {}", inline(&fault)))?,
+                Err(fault) => output.report(&json!({"channel": name, "error": fault}), || {
+                    format!("{time}{name}  {}", inline(&fault))
+                })?,
             }
         }
         if interval.is_none_or(|interval| signals.wait(interval.0)) {
@@ -115,7 +124,10 @@ pub fn read(folder: &Path, args: &Reading, interval: Option<Time>, output: Outpu
 pub fn write(folder: &Path, mut args: Writing, output: Output) -> anyhow::Result<()> {
     let site = Arc::new(check::load(folder)?);
     let channel = lookup("channel", &site.rig.channels, &args.channel).map_err(|fault| anyhow!(fault))?;
-    args.value.resolve(channel).and_then(|()| envelope::admit(&site, &args.channel, args.value.value)).map_err(|fault| anyhow!(fault))?;
+    args.value
+        .resolve(channel)
+        .and_then(|()| envelope::admit(&site, &args.channel, args.value.value))
+        .map_err(|fault| anyhow!(fault))?;
     let mut signals = Signals::catch()?;
     let mut custody = Custody::take(folder)?;
     custody.is_traced = args.trace;
@@ -132,7 +144,13 @@ pub fn write(folder: &Path, mut args: Writing, output: Output) -> anyhow::Result
         console::serve(&custody.state.socket(), move |request, peer| emergency_desk(Some(&desk), &request, peer))?;
         custody.state.remember(&site)?;
         let audit = &mut journal.insert(Journal::open(&custody.state, Sealer::default())?).audit;
-        audit.add("write", &Peer::current().name, None, json!({"channel": args.channel, "value": args.value.value, "by_hand": true}), false)?;
+        audit.add(
+            "write",
+            &Peer::current().name,
+            None,
+            json!({"channel": args.channel, "value": args.value.value, "by_hand": true}),
+            false,
+        )?;
         audit.sync()?;
         hold(&guard, &args, &mut signals, output)
     })();

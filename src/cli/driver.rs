@@ -49,7 +49,9 @@ pub fn run(folder: &Path, command: Command, output: Output) -> anyhow::Result<()
                 Protocol::Mqtt => include_str!("starters/mqtt.toml"),
             };
             let written = std::fs::File::create_new(&file).and_then(|mut new| new.write_all(text.as_bytes()));
-            written.with_context(|| format!("can't create {}; choose a new name in a folder that exists", file.display()))?;
+            written.with_context(|| {
+                format!("can't create {}; choose a new name in a folder that exists", file.display())
+            })?;
             output.done(&format!("wrote {0}\nEdit it, then run: labharness driver test {0}", file.display()))
         }
     }
@@ -58,7 +60,11 @@ pub fn run(folder: &Path, command: Command, output: Output) -> anyhow::Result<()
 fn test(file: &Path) -> anyhow::Result<String> {
     let driver = Driver::load(&mut Files::in_folder("".as_ref()), &file.to_string_lossy())?;
     check::driver(&driver)?;
-    ensure!(!driver.examples.is_empty(), "{} has no examples; copy an exchange from the manual, or use `labharness driver record`", file.display());
+    ensure!(
+        !driver.examples.is_empty(),
+        "{} has no examples; copy an exchange from the manual, or use `labharness driver record`",
+        file.display()
+    );
     Ok(format!("{}: {} examples pass", file.display(), driver.examples.len()))
 }
 
@@ -72,7 +78,11 @@ fn record(folder: &Path, name: &str, output: Output) -> anyhow::Result<()> {
     let (channel, instrument) = (&site.rig.channels[name], site.rig.instrument_of(name));
     ensure!(channel.transmitter.is_none(), "{name} is scaled by its wiring; record a terminal that isn't");
     let mut example = toml::Table::new();
-    example.extend(Some(&instrument.address.0).filter(|address| !address.is_empty()).map(|address| ("address".into(), address.as_str().into())));
+    example.extend(
+        Some(&instrument.address.0)
+            .filter(|address| !address.is_empty())
+            .map(|address| ("address".into(), address.as_str().into())),
+    );
     example.extend([("read".into(), channel.terminal.as_str().into()), ("value".into(), value.into())]);
     // JSON's strings are TOML's too, and keep each exchange on one line.
     let wire = serde_json::json!(bench.reader(name)?.wire(instrument)).to_string().replace('\u{7f}', "\\u007F");
@@ -80,7 +90,8 @@ fn record(folder: &Path, name: &str, output: Output) -> anyhow::Result<()> {
     let text = format!("{}\n\n[[examples]]\n{example}wire = {wire}\n", instrument.driver.place.text().trim_end());
 
     let mut trial = Files::from_texts("".as_ref(), [(file.to_string_lossy().into(), text.as_str().into())].into());
-    check::driver(&Driver::load(&mut trial, &file.to_string_lossy())?).context("the exchange doesn't replay, so the file is unchanged")?;
+    check::driver(&Driver::load(&mut trial, &file.to_string_lossy())?)
+        .context("the exchange doesn't replay, so the file is unchanged")?;
     let permissions = std::fs::metadata(file)?.permissions();
     crate::files::replace(file, text.as_bytes()).and_then(|()| std::fs::set_permissions(file, permissions))?;
     output.done(&format!("added to {}: {name} = {value}", file.display()))

@@ -44,7 +44,8 @@ pub fn try_task(folder: &Path, file: &Path, output: Output) -> anyhow::Result<()
     let text = crate::site::decode(&std::fs::read(file).with_context(|| format!("can't read {}", file.display()))?);
     let task = serde_json::from_str(&text).with_context(|| format!("{} isn't a JSON object", file.display()))?;
     ask(folder, &Request::Ping)?;
-    let reply = console::ask(&StateFolder::of(folder).socket(), &Request::Try { task }, A_YEAR).context("the daemon has stopped")?;
+    let reply = console::ask(&StateFolder::of(folder).socket(), &Request::Try { task }, A_YEAR)
+        .context("the daemon has stopped")?;
     let result = reply.map_err(|fault| anyhow!(fault))?;
     output.report(&result, || format!("{:#}", result["outputs"]))
 }

@@ -32,9 +32,13 @@ pub enum Request {
     Status,
     Estop,
     Reset,
-    Read { channel: String },
+    Read {
+        channel: String,
+    },
     /// Answered when the task has ended.
-    Try { task: serde_json::Map<String, Value> },
+    Try {
+        task: serde_json::Map<String, Value>,
+    },
     Operate {
         verb: Verb,
         id: String,

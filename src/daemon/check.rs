@@ -25,7 +25,8 @@ pub fn load(folder: &Path) -> Result<Site, Error> {
 
 /// Runs a driver's examples.
 pub fn driver(driver: &Arc<Driver>) -> Result<(), Error> {
-    instrument::examples::check(driver).map_err(|(index, why)| driver.place.key("examples").key(index).error(format_args!("in this example, {why}")))
+    instrument::examples::check(driver)
+        .map_err(|(index, why)| driver.place.key("examples").key(index).error(format_args!("in this example, {why}")))
 }
 
 /// Checks only what the guard relies on.

@@ -43,7 +43,8 @@ impl FrontDesk {
             }
             Request::Read { channel: name } => {
                 let channel = self.site.rig.readable(&name)?;
-                let value = self.guard.ask(guard::Request::Read { channel: name }).map_err(|refusal| refusal.to_string())?;
+                let value =
+                    self.guard.ask(guard::Request::Read { channel: name }).map_err(|refusal| refusal.to_string())?;
                 Ok(console::describe_value(channel, &value.ok_or("the read gave nothing")?))
             }
             Request::Try { task } => self.try_task(task.into(), by),
@@ -78,7 +79,9 @@ impl FrontDesk {
             let is_reply = payload["in_reply_to"] == command.message_id;
             let why = |key: &str| payload[key].as_str().unwrap_or_default();
             match kind.as_str() {
-                "task_rejected" if is_reply => return Err(format!("rejected ({}): {}", why("reason_code"), why("reason_message"))),
+                "task_rejected" if is_reply => {
+                    return Err(format!("rejected ({}): {}", why("reason_code"), why("reason_message")));
+                }
                 _ if is_reply => session = session_id,
                 _ if session_id != session => {}
                 "task_completed" => return Ok(payload),
@@ -108,6 +111,8 @@ pub fn emergency_desk(guard: Option<&Guard>, request: &Request, peer: &Peer) -> 
                 Err(failure) => Err(format!("the rig is latched, but {failure}; inspect it")),
             }
         }
-        _ => Err("the daemon isn't at work: it is stopping, or `labharness safety prove` or `write` has the rig".into()),
+        _ => {
+            Err("the daemon isn't at work: it is stopping, or `labharness safety prove` or `write` has the rig".into())
+        }
     }
 }

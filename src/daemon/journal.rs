@@ -46,7 +46,9 @@ impl Journal {
             Notice::SafeWrite { channel, value, step } => {
                 ("write", "guard", json!({"channel": channel, "value": value, "step": step}))
             }
-            Notice::Problem(problem) | Notice::Lost { message: problem, .. } => ("problem", "guard", json!({"message": problem})),
+            Notice::Problem(problem) | Notice::Lost { message: problem, .. } => {
+                ("problem", "guard", json!({"message": problem}))
+            }
             Notice::History { first_cause, readings } => {
                 let readings = if is_secret { self.sealer.seal_json(TRIPS, readings)? } else { readings.clone() };
                 let path = self.trips.join(format!("{}.json", first_cause.at.strftime("%Y%m%dT%H%M%S%.3fZ")));

@@ -96,7 +96,10 @@ pub enum Notice {
         is_verified: bool,
     },
     /// An output has changed, and the box didn't change it.
-    Lost { channel: String, message: String },
+    Lost {
+        channel: String,
+        message: String,
+    },
     /// A decoded frame, if tracing was asked for.
     Trace(String),
     Problem(String),

@@ -100,7 +100,8 @@ impl Outputs {
             flights: BTreeMap::new(),
             last_ticket: 0,
             repeated: BTreeMap::new(),
-            lost: Vec::new(), orders: Vec::new(),
+            lost: Vec::new(),
+            orders: Vec::new(),
             answers: Vec::new(),
         }
     }
@@ -228,7 +229,9 @@ impl Outputs {
 
     /// Notes an output that was read as set and has since changed by itself. One odd reading isn't enough.
     fn watch_for_change(&mut self, index: usize, senses: &Senses) {
-        let Some((name, State { command: Some(command), lease: None, .. })) = self.states.get_index_mut(index) else { return };
+        let Some((name, State { command: Some(command), lease: None, .. })) = self.states.get_index_mut(index) else {
+            return;
+        };
         let channel = &senses.site.rig.channels[name];
         let (Progress::Applied(applied), Ok(sample)) = (command.progress, senses.sample(name)) else { return };
         command.seen = match command.seen {
@@ -249,7 +252,9 @@ impl Outputs {
         let channels = site.profile.outputs.keys().map(|name| &site.rig.channels[name]);
         for channel in channels.filter(|channel| channel.instrument == instrument && is_chosen(&channel.spec)) {
             match self.states[&channel.name].command {
-                Some(Command { value, is_safe: true, progress: Progress::Applied(_), .. }) => self.make_safe(&channel.name, value),
+                Some(Command { value, is_safe: true, progress: Progress::Applied(_), .. }) => {
+                    self.make_safe(&channel.name, value)
+                }
                 Some(Command { is_safe: false, progress: Progress::Applied(_), .. }) => {
                     self.lost.push((channel.name.clone(), cause.into()));
                     self.states[&channel.name].command.iter_mut().for_each(|command| command.seen = Seen::NotYet);

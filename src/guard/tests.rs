@@ -184,7 +184,8 @@ impl Trial<'_> {
             Fault::SensorBroken(name) if name == channel => Some(Err("sensor break".into())),
             _ => None,
         });
-        (self.site.rig.instrument_of(channel).bus == bus).then(|| (channel.into(), faulty.unwrap_or(Ok(self.value(channel)))))
+        (self.site.rig.instrument_of(channel).bus == bus)
+            .then(|| (channel.into(), faulty.unwrap_or(Ok(self.value(channel)))))
     }
 
     /// Bytes go on the wire. This is where the properties are judged.
@@ -213,7 +214,9 @@ impl Trial<'_> {
     fn guard(&mut self) {
         let was_latched = self.is_latched();
         while let Some(report) = self.inbox.pop_front() {
-            let is_danger = |(channel, value): &(String, Result<f64, String>)| value.as_ref().is_ok_and(|value| DANGERS.contains(&(channel, *value)));
+            let is_danger = |(channel, value): &(String, Result<f64, String>)| {
+                value.as_ref().is_ok_and(|value| DANGERS.contains(&(channel, *value)))
+            };
             let is_danger = matches!(&report, Report::Readings { values, at } if values.iter().any(is_danger) && self.now < *at + Duration::from_secs(2));
             self.warden.report(report, self.now);
             assert!(!is_danger || self.is_latched(), "a dangerous reading didn't trip");

@@ -69,7 +69,10 @@ impl Guard {
         let (inbox, messages) = mpsc::channel();
         let start_bus = |name: &String| {
             let inbox = inbox.clone();
-            Ok((name.clone(), Bus::start(site.clone(), name, is_traced, move |report| _ = inbox.send(Message::Report(report)))?))
+            Ok((
+                name.clone(),
+                Bus::start(site.clone(), name, is_traced, move |report| _ = inbox.send(Message::Report(report)))?,
+            ))
         };
         let buses = site.rig.buses.keys().map(start_bus).collect::<io::Result<_>>()?;
         let snapshot = Arc::new(ArcSwap::from_pointee(warden.snapshot(now)));
@@ -193,7 +196,11 @@ impl Post {
         while self.history.pop_front_if(|oldest| oldest.at + HISTORY < now).is_some() {}
         let Report::Readings { values, at } = report else { return };
         let past = values.iter().filter_map(|(channel, value)| {
-            Some(PastReading { at: *at, channel: self.site.rig.channels.get_index_of(channel)?, value: value.as_ref().ok().copied() })
+            Some(PastReading {
+                at: *at,
+                channel: self.site.rig.channels.get_index_of(channel)?,
+                value: value.as_ref().ok().copied(),
+            })
         });
         self.history.extend(past);
     }

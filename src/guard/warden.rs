@@ -63,13 +63,21 @@ impl Warden {
 
     pub fn report(&mut self, report: Report, now: Instant) {
         match report {
-            Report::Readings { values, at } => values.into_iter().for_each(|(channel, value)| self.readings.record(channel, value, at)),
-            Report::Restarted { instrument } => self.outputs.forget(&instrument, |_| true, "its instrument has restarted"),
+            Report::Readings { values, at } => {
+                values.into_iter().for_each(|(channel, value)| self.readings.record(channel, value, at))
+            }
+            Report::Restarted { instrument } => {
+                self.outputs.forget(&instrument, |_| true, "its instrument has restarted")
+            }
             Report::Trace(line) => self.notices.push(Notice::Trace(line)),
             Report::Done { ticket, result, at } => self.outputs.done(ticket, result, at, now),
             Report::Contact { lost: Some(reason), .. } => self.notices.push(Notice::Problem(reason)),
             Report::Contact { instrument, lost: None } => {
-                self.outputs.forget(&instrument, |spec| !spec.shows(0.0), "it can't be read back, and its instrument was out of reach");
+                self.outputs.forget(
+                    &instrument,
+                    |spec| !spec.shows(0.0),
+                    "it can't be read back, and its instrument was out of reach",
+                );
                 self.notices.push(Notice::Info(format!("{instrument} answers again")));
             }
         }
@@ -126,7 +134,9 @@ impl Warden {
         for (channel, cause) in std::mem::take(&mut self.outputs.lost) {
             let message = format!("{channel} no longer holds what the box set: {cause}");
             match &self.site.profile.outputs[&channel].hazard {
-                Some(hazard) if self.outputs.is_driven(std::slice::from_ref(hazard)) => trips.push(Trip::new(format!("lost.{channel}"), message)),
+                Some(hazard) if self.outputs.is_driven(std::slice::from_ref(hazard)) => {
+                    trips.push(Trip::new(format!("lost.{channel}"), message))
+                }
                 _ => self.notices.push(Notice::Lost { channel, message }),
             }
         }

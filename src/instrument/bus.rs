@@ -25,7 +25,12 @@ pub struct Bus(mpsc::UnboundedSender<Order>);
 
 impl Bus {
     /// If `is_traced`, each order's frames are reported too.
-    pub fn start(site: Arc<Site>, name: &str, is_traced: bool, report: impl Fn(Report) + Send + 'static) -> std::io::Result<Self> {
+    pub fn start(
+        site: Arc<Site>,
+        name: &str,
+        is_traced: bool,
+        report: impl Fn(Report) + Send + 'static,
+    ) -> std::io::Result<Self> {
         let (orders, inbox) = mpsc::unbounded_channel();
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let name = name.to_owned();
@@ -133,7 +138,9 @@ impl<'a, R: Fn(Report)> Owner<'a, R> {
                 Err(fault) if fault.is_transient() => return Err(fault),
                 outcome => outcome.map(|answer| unit.answers.push(answer)).map_err(|refusal| refusal.to_string()),
             };
-            let value = |channel: &&Channel| reading(channel, refusal.clone().and_then(|()| decode::value(channel, &unit.answers)));
+            let value = |channel: &&Channel| {
+                reading(channel, refusal.clone().and_then(|()| decode::value(channel, &unit.answers)))
+            };
             if !poll.completes.is_empty() {
                 (self.report)(Report::Readings { values: poll.completes.iter().map(value).collect(), at: unit.began });
             }
@@ -160,7 +167,8 @@ impl<'a, R: Fn(Report)> Owner<'a, R> {
     fn note(&mut self, index: usize, fault: Option<&Error>) {
         let unit = &mut self.units[index];
         let instrument = || unit.instrument.name.clone();
-        let (restarted, regained) = (Report::Restarted { instrument: instrument() }, Report::Contact { instrument: instrument(), lost: None });
+        let (restarted, regained) =
+            (Report::Restarted { instrument: instrument() }, Report::Contact { instrument: instrument(), lost: None });
         if fault == Some(&Error::Restarted) {
             unit.identity = None;
             (self.report)(restarted);
@@ -169,7 +177,10 @@ impl<'a, R: Fn(Report)> Owner<'a, R> {
             None if unit.answered() => (self.report)(regained),
             Some(fault) if unit.failed(fault, Instant::now()) => {
                 let name = &unit.instrument.name;
-                (self.report)(Report::Contact { instrument: name.clone(), lost: Some(format!("{name} on {}: {fault}", self.link.bus.endpoint)) });
+                (self.report)(Report::Contact {
+                    instrument: name.clone(),
+                    lost: Some(format!("{name} on {}: {fault}", self.link.bus.endpoint)),
+                });
             }
             _ => {}
         }
@@ -194,7 +205,9 @@ impl<'a, R: Fn(Report)> Owner<'a, R> {
         let result = match outcome {
             Ok(Some(value)) => Ok(value),
             Ok(None) => return self.queue.resume(job),
-            Err(fault) if fault.is_transient() && job.stage == Stage::SentOnce => Err(Error::Unknown(fault.to_string())),
+            Err(fault) if fault.is_transient() && job.stage == Stage::SentOnce => {
+                Err(Error::Unknown(fault.to_string()))
+            }
             Err(fault) if fault.is_transient() && may_retry => {
                 job.failures += 1;
                 if matches!(job.order.verb, Verb::Feed(..)) {
@@ -230,7 +243,10 @@ impl<'a, R: Fn(Report)> Owner<'a, R> {
         };
         if job.stage == Stage::Send {
             let access = access.ok_or_else(|| Error::Refused("its driver can't write that".into()))?;
-            let (is_safe, is_read_back) = (matches!(verb, Verb::MakeSafe(_)), matches!(verb, Verb::Write(..) | Verb::Pulse(..)) && spec.shows(expected));
+            let (is_safe, is_read_back) = (
+                matches!(verb, Verb::MakeSafe(_)),
+                matches!(verb, Verb::Write(..) | Verb::Pulse(..)) && spec.shows(expected),
+            );
             if matches!(verb, Verb::Write(..)) {
                 unit.spend(channel, value, started)?;
             }
@@ -239,11 +255,18 @@ impl<'a, R: Fn(Report)> Owner<'a, R> {
             if spec.acts_once(expected) {
                 job.stage = Stage::SentOnce;
             }
-            let written = query::write(&mut self.link, unit.instrument, access, value, !is_safe, || verb.is_permitted(Instant::now())).await;
+            let written = query::write(&mut self.link, unit.instrument, access, value, !is_safe, || {
+                verb.is_permitted(Instant::now())
+            })
+            .await;
             if is_safe {
                 unit.due = started;
             } else if is_read_back {
-                job.stage = if written.is_ok() { Stage::ReadBack { sent_at: started } } else { Stage::Doubt { sent_at: started } };
+                job.stage = if written.is_ok() {
+                    Stage::ReadBack { sent_at: started }
+                } else {
+                    Stage::Doubt { sent_at: started }
+                };
             }
             return written.map(|()| (!is_read_back).then_some(Value::Number(expected)));
         }
@@ -260,7 +283,9 @@ impl<'a, R: Fn(Report)> Owner<'a, R> {
             (Verb::Pulse(..), Stage::Doubt { .. }, _) => job.stage = Stage::Send,
             (_, _, Value::Number(found)) if spec.agrees(found, expected) => return Ok(Some(Value::Number(found))),
             (_, Stage::Doubt { .. }, _) => job.stage = Stage::Send,
-            (_, _, found) => return Err(Error::NotApplied { sent: expected, found: found.number().unwrap_or(f64::NAN) }),
+            (_, _, found) => {
+                return Err(Error::NotApplied { sent: expected, found: found.number().unwrap_or(f64::NAN) });
+            }
         }
         Ok(None)
     }

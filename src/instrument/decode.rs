@@ -63,9 +63,13 @@ fn field(access: &Access, answers: &[Answer]) -> Result<Field, String> {
     });
     Ok(match (found.ok_or("the reply lacks the value")?, &access.contains) {
         (Field::Text(text), Some(part)) => Field::Number(text.contains(part).into()),
-        (Field::Text(text), None) => access.words.get(&text).map_or(Field::Text(text), |meaning| Field::Number(*meaning)),
+        (Field::Text(text), None) => {
+            access.words.get(&text).map_or(Field::Text(text), |meaning| Field::Number(*meaning))
+        }
         (Field::Number(raw), _) => Field::Number(select(access, raw)?),
-        (Field::Numbers(numbers), _) => Field::Numbers(numbers.into_iter().map(|raw| select(access, raw)).collect::<Result<_, _>>()?),
+        (Field::Numbers(numbers), _) => {
+            Field::Numbers(numbers.into_iter().map(|raw| select(access, raw)).collect::<Result<_, _>>()?)
+        }
     })
 }
 
@@ -80,7 +84,9 @@ fn select(access: &Access, raw: f64) -> Result<f64, String> {
         return Err(format!("it sent {raw}, which means that it has no valid reading"));
     }
     match access.bits {
-        Some(_) if unsigned.fract() != 0.0 || !(0.0..=u32::MAX.into()).contains(&unsigned) => Err(format!("{raw} isn't a set of flags")),
+        Some(_) if unsigned.fract() != 0.0 || !(0.0..=u32::MAX.into()).contains(&unsigned) => {
+            Err(format!("{raw} isn't a set of flags"))
+        }
         Some([low, high]) => Ok(((unsigned as u32) << (31 - high) >> (31 - high + low)).into()),
         None => Ok(raw),
     }

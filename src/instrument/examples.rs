@@ -52,8 +52,7 @@ async fn perform(mut link: Link, driver: &Arc<Driver>, example: &Example) -> Res
         (None, None, Some(name)) => spec(name)?.pulse.as_ref(),
         _ => return Err("give one of `read`, `write` and `pulse`".into()),
     };
-    let (access, value) =
-        access.zip(example.value).ok_or("it needs a `value`, and a channel that can do that")?;
+    let (access, value) = access.zip(example.value).ok_or("it needs a `value`, and a channel that can do that")?;
     Ok(query::write(&mut link, &instrument, access, value, true, || true).await.map(|()| Value::Number(value)))
 }
 

@@ -37,9 +37,17 @@ pub fn unwrap(protocol: &Text, frame: &[u8]) -> Result<Vec<u8>, String> {
         let body = body.strip_suffix(protocol.reply_end.0.as_slice())?;
         body.split_at_checked(body.len().checked_sub(checksum(protocol, &[]).len())?)
     });
-    let agrees = |data: &[u8], found: &[u8]| if protocol.checksum_in_hex { found.eq_ignore_ascii_case(&checksum(protocol, data)) } else { found == checksum(protocol, data) };
+    let agrees = |data: &[u8], found: &[u8]| {
+        if protocol.checksum_in_hex {
+            found.eq_ignore_ascii_case(&checksum(protocol, data))
+        } else {
+            found == checksum(protocol, data)
+        }
+    };
     match parts {
-        Some((data, found)) if agrees(data, found) => Ok(data.iter().copied().filter(|byte| !protocol.discard.0.contains(byte)).collect()),
+        Some((data, found)) if agrees(data, found) => {
+            Ok(data.iter().copied().filter(|byte| !protocol.discard.0.contains(byte)).collect())
+        }
         parts => {
             let fault = if parts.is_some() { "has a wrong checksum" } else { "isn't a whole frame" };
             Err(format!("the reply \"{:.80}\" {fault}", frame.escape_ascii().to_string()))

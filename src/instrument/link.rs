@@ -41,7 +41,18 @@ impl Link {
     /// A link that opens its port when first used, and again after losing it.
     pub fn new(bus: Bus) -> Self {
         let (received, idle_since, zero) = (Vec::new(), Instant::now(), Duration::ZERO);
-        Self { bus, transaction: 0, trace: None, openings: 0, stream: None, received, idle_since, pause: zero, distrust: zero, is_owed_a_reply: false }
+        Self {
+            bus,
+            transaction: 0,
+            trace: None,
+            openings: 0,
+            stream: None,
+            received,
+            idle_since,
+            pause: zero,
+            distrust: zero,
+            is_owed_a_reply: false,
+        }
     }
 
     pub fn over(bus: Bus, stream: impl Stream + 'static) -> Self {
@@ -128,7 +139,9 @@ impl Link {
         }
         self.note(true, request);
         if self.bus.echo {
-            let echo_end = |bytes: &[u8]| bytes.windows(request.len().max(1)).position(|window| window == request).map(|at| at + request.len());
+            let echo_end = |bytes: &[u8]| {
+                bytes.windows(request.len().max(1)).position(|window| window == request).map(|at| at + request.len())
+            };
             let echo = self.take(ECHO_PATIENCE, 2 * request.len() + 256, echo_end).await;
             echo.map_err(|_| Error::Garbled("the adapter didn't echo the request, though `echo` is set".into()))?;
         }
@@ -137,11 +150,21 @@ impl Link {
 
     /// Reads until `frame_length` finds a whole frame at the start of what has come.
     /// Frames are told by their content, as USB adapters deliver bytes in bursts with pauses between.
-    pub async fn receive(&mut self, patience: Duration, max_bytes: usize, frame_length: impl Fn(&[u8]) -> Option<usize>) -> Result<Vec<u8>, Error> {
+    pub async fn receive(
+        &mut self,
+        patience: Duration,
+        max_bytes: usize,
+        frame_length: impl Fn(&[u8]) -> Option<usize>,
+    ) -> Result<Vec<u8>, Error> {
         self.take(patience, max_bytes, frame_length).await.inspect(|frame| self.note(false, frame))
     }
 
-    async fn take(&mut self, patience: Duration, max_bytes: usize, frame_length: impl Fn(&[u8]) -> Option<usize>) -> Result<Vec<u8>, Error> {
+    async fn take(
+        &mut self,
+        patience: Duration,
+        max_bytes: usize,
+        frame_length: impl Fn(&[u8]) -> Option<usize>,
+    ) -> Result<Vec<u8>, Error> {
         let began = self.idle_since.max(Instant::now());
         loop {
             if let Some(length) = frame_length(&self.received) {
@@ -154,7 +177,9 @@ impl Link {
             if !self.receive_more(began + patience + self.bus.transit(self.received.len()) * 2).await? {
                 return Err(match self.discard() {
                     nothing if nothing.is_empty() => Error::Silent(patience.as_millis()),
-                    part => Error::Garbled(format!("the reply broke off at \"{:.60}\"", part.escape_ascii().to_string())),
+                    part => {
+                        Error::Garbled(format!("the reply broke off at \"{:.60}\"", part.escape_ascii().to_string()))
+                    }
                 });
             }
         }

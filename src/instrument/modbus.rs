@@ -123,7 +123,9 @@ async fn transact(link: &mut Link, unit: u8, request: &[u8], patience: Duration)
     match &reply[..] {
         [from, function, ..] if *from == unit && *function == request[0] => Ok(reply[1..].to_vec()),
         // A gateway's way of saying that the unit behind it is silent.
-        [from, function, 0x0A | 0x0B] if *from == unit && *function == request[0] | EXCEPTION => Err(Error::Silent(patience.as_millis())),
+        [from, function, 0x0A | 0x0B] if *from == unit && *function == request[0] | EXCEPTION => {
+            Err(Error::Silent(patience.as_millis()))
+        }
         [from, function, code] if *from == unit && *function == request[0] | EXCEPTION => Err(exception(*code)),
         _ => Err(Error::Garbled("the reply is to another request".into())),
     }
@@ -137,7 +139,11 @@ async fn over_rtu(link: &mut Link, body: &[u8], patience: Duration) -> Result<Ve
     if checksum == MODBUS_CRC.checksum(data).to_le_bytes() {
         return Ok(data.to_vec());
     }
-    let hint = if reply.iter().zip(body).all(|(got, sent)| got == sent) { ", and begins as the request does, so try `echo = true`" } else { "" };
+    let hint = if reply.iter().zip(body).all(|(got, sent)| got == sent) {
+        ", and begins as the request does, so try `echo = true`"
+    } else {
+        ""
+    };
     Err(Error::Garbled(format!("the reply {} has a wrong checksum{hint}", hex::encode_upper(&frame))))
 }
 
@@ -146,10 +152,15 @@ async fn over_tcp(link: &mut Link, body: &[u8], patience: Duration) -> Result<Ve
     link.transaction = link.transaction.wrapping_add(1);
     let id = link.transaction.to_be_bytes();
     link.send(&[&id[..], &[0, 0], &(body.len() as u16).to_be_bytes(), body].concat()).await?;
-    let length = |bytes: &[u8]| Some(TCP_HEADER + usize::from(u16::from_be_bytes([*bytes.get(4)?, *bytes.get(5)?]))).filter(|length| bytes.len() >= *length);
+    let length = |bytes: &[u8]| {
+        Some(TCP_HEADER + usize::from(u16::from_be_bytes([*bytes.get(4)?, *bytes.get(5)?])))
+            .filter(|length| bytes.len() >= *length)
+    };
     for _ in 0..=MAX_LATE_REPLIES {
         match link.receive(patience, TCP_HEADER + MAX_FRAME, length).await?.split_at(TCP_HEADER) {
-            (header, _) if header[2..4] != [0, 0] => return Err(Error::Garbled("the reply isn't Modbus TCP; for RTU frames, use `tcp`".into())),
+            (header, _) if header[2..4] != [0, 0] => {
+                return Err(Error::Garbled("the reply isn't Modbus TCP; for RTU frames, use `tcp`".into()));
+            }
             (header, reply) if header[..2] == id => return Ok(reply.to_vec()),
             _ => {}
         }

@@ -13,7 +13,8 @@ use crate::site::bus::Host;
 const MAX_PACKET_BYTES: usize = 1 << 20;
 
 pub async fn connect(broker: &Host, login: Option<(&str, &str)>, topics: &[String]) -> Result<DuplexStream, String> {
-    let mut options = MqttOptions::new(format!("labharness-{:012x}", fastrand::u64(..1 << 48)), &broker.name, broker.port);
+    let mut options =
+        MqttOptions::new(format!("labharness-{:012x}", fastrand::u64(..1 << 48)), &broker.name, broker.port);
     options.set_keep_alive(Duration::from_secs(15)).set_max_packet_size(MAX_PACKET_BYTES, MAX_PACKET_BYTES);
     if let Some((user, password)) = login {
         options.set_credentials(user, password);
@@ -52,7 +53,12 @@ async fn relay(client: AsyncClient, mut events: EventLoop, stream: DuplexStream)
             if let Event::Incoming(Packet::Publish(message)) = event
                 && !message.retain
             {
-                let flat = message.topic.bytes().chain([b' ']).chain(message.payload).map(|byte| if b"\r\n".contains(&byte) { b' ' } else { byte });
+                let flat = message
+                    .topic
+                    .bytes()
+                    .chain([b' '])
+                    .chain(message.payload)
+                    .map(|byte| if b"\r\n".contains(&byte) { b' ' } else { byte });
                 if replies.write_all(&flat.chain([b'\n']).collect::<Vec<_>>()).await.is_err() {
                     return;
                 }

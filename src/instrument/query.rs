@@ -52,8 +52,12 @@ impl Query {
         let answer = async {
             prepare(link, instrument).await?;
             let answer = match self {
-                Self::Block(block) => Answer::Block(*block, modbus::read(link, unit(instrument), *block, patience).await?),
-                Self::Exchange(steps) => Answer::Exchange(steps.clone(), dialogue(instrument).run(link, steps, None, || true).await?),
+                Self::Block(block) => {
+                    Answer::Block(*block, modbus::read(link, unit(instrument), *block, patience).await?)
+                }
+                Self::Exchange(steps) => {
+                    Answer::Exchange(steps.clone(), dialogue(instrument).run(link, steps, None, || true).await?)
+                }
             };
             link.confirm_in_step(patience).await.map(|()| answer)
         };
@@ -93,7 +97,8 @@ pub async fn greet(link: &mut Link, instrument: &Instrument, may_set_up: bool) -
 }
 
 pub async fn expect(link: &mut Link, instrument: &Instrument, checks: &[Check]) -> Result<(), Error> {
-    let answers = ask_all(link, instrument, Query::plan(instrument, checks.iter().flat_map(|check| &check.read))).await?;
+    let answers =
+        ask_all(link, instrument, Query::plan(instrument, checks.iter().flat_map(|check| &check.read))).await?;
     match checks.iter().find(|check| decode::passes(check, &answers) != Ok(true)) {
         Some(failed) => Err(Error::Unexpected(failed.means.clone())),
         None => Ok(()),
@@ -106,7 +111,14 @@ pub async fn configure(link: &mut Link, instrument: &Instrument, setting: &Setti
 }
 
 /// Writes if `may_send` still agrees once nothing stands between it and the wire.
-pub async fn write(link: &mut Link, instrument: &Instrument, access: &Access, value: f64, checks_errors: bool, may_send: impl Fn() -> bool) -> Result<(), Error> {
+pub async fn write(
+    link: &mut Link,
+    instrument: &Instrument,
+    access: &Access,
+    value: f64,
+    checks_errors: bool,
+    may_send: impl Fn() -> bool,
+) -> Result<(), Error> {
     let word = access.words.iter().find(|(_, meaning)| **meaning == value);
     let raw = crate::site::units::tidy((value - access.offset) / access.scale);
     let field = match word {
@@ -118,7 +130,9 @@ pub async fn write(link: &mut Link, instrument: &Instrument, access: &Access, va
         prepare(link, instrument).await?;
         match &access.route {
             Route::Register(_) if !may_send() => Err(Error::NoPermit),
-            Route::Register(register) => modbus::write(link, unit(instrument), register, raw, instrument.driver.line.timeout.0).await,
+            Route::Register(register) => {
+                modbus::write(link, unit(instrument), register, raw, instrument.driver.line.timeout.0).await
+            }
             Route::Exchange { steps, .. } => {
                 dialogue(instrument).run(link, steps, Some(&field), &may_send).await?;
                 if checks_errors { dialogue(instrument).check_errors(link).await } else { Ok(()) }
@@ -152,7 +166,9 @@ fn resynchronise<T>(link: &mut Link, instrument: &Instrument, outcome: Result<T,
         // Its replies name their requests, so a late one does no harm. A torn one would put every later frame out of step.
         (Err(Error::Garbled(_)), Endpoint::ModbusTcp(_)) => _ = link.lose(""),
         (_, Endpoint::ModbusTcp(_)) => {}
-        (Err(Error::Silent(_) | Error::Garbled(_)), _) => link.distrust_until_silent_for(instrument.driver.line.timeout.0),
+        (Err(Error::Silent(_) | Error::Garbled(_)), _) => {
+            link.distrust_until_silent_for(instrument.driver.line.timeout.0)
+        }
         _ => {}
     }
     outcome

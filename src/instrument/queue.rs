@@ -22,7 +22,9 @@ pub enum Stage {
         sent_at: Instant,
     },
     /// The write got no answer, so it is read before it is sent again.
-    Doubt { sent_at: Instant },
+    Doubt {
+        sent_at: Instant,
+    },
     /// A write that acts once has gone out, and is never sent again.
     SentOnce,
 }

@@ -70,7 +70,13 @@ impl Reader {
 
     /// Sends the driver's identity query, and says whether the answer is that model's.
     pub fn identifies_as(&mut self, driver: &Arc<Driver>, address: Address) -> Result<bool, Error> {
-        let instrument = Instrument { name: "probe".into(), driver: driver.clone(), bus: String::new(), address, poll: Duration::ZERO };
+        let instrument = Instrument {
+            name: "probe".into(),
+            driver: driver.clone(),
+            bus: String::new(),
+            address,
+            poll: Duration::ZERO,
+        };
         // The first try may only flush out what another protocol's query left in the instrument's buffer.
         let mut ask = || self.runtime.block_on(query::expect(&mut self.link, &instrument, driver.identity.as_slice()));
         match ask().or_else(|_| ask()) {

@@ -21,9 +21,16 @@ pub struct Dialogue<'a> {
 
 impl Dialogue<'_> {
     /// `may_send` is asked before each request.
-    pub async fn run(&self, link: &mut Link, steps: &[Step], value: Option<&Field>, may_send: impl Fn() -> bool) -> Result<Fields, Error> {
+    pub async fn run(
+        &self,
+        link: &mut Link,
+        steps: &[Step],
+        value: Option<&Field>,
+        may_send: impl Fn() -> bool,
+    ) -> Result<Fields, Error> {
         // All are rendered first, so that a value that doesn't fit leaves nothing half done.
-        let requests: Vec<_> = steps.iter().map(|step| self.request(step, value)).collect::<Result<_, _>>().map_err(Error::Refused)?;
+        let requests: Vec<_> =
+            steps.iter().map(|step| self.request(step, value)).collect::<Result<_, _>>().map_err(Error::Refused)?;
         let mut fields = Fields::new();
         for (step, request) in steps.iter().zip(requests) {
             link.settle().await;
@@ -60,7 +67,10 @@ impl Dialogue<'_> {
 
     /// Fails if bytes that came unasked show the instrument to have restarted.
     pub fn check_stray(&self, mut stray: &[u8]) -> Result<(), Error> {
-        while let Some((frame, rest)) = framing::length(self.protocol, None, stray).filter(|_| !self.protocol.restarts.is_empty()).map(|end| stray.split_at(end)) {
+        while let Some((frame, rest)) = framing::length(self.protocol, None, stray)
+            .filter(|_| !self.protocol.restarts.is_empty())
+            .map(|end| stray.split_at(end))
+        {
             framing::unwrap(self.protocol, frame).map_or(Ok(()), |line| self.check_for_restart(&line))?;
             stray = rest;
         }
@@ -77,7 +87,9 @@ impl Dialogue<'_> {
         let max_bytes = if reply.holds_a_series() { MAX_SERIES_BYTES } else { MAX_LINE_BYTES };
         let patience = step.timeout.unwrap_or(self.line.timeout).0;
         for _ in 0..=MAX_UNASKED_LINES {
-            let frame = link.receive(patience, max_bytes, |bytes| framing::length(self.protocol, reply.fixed_length(), bytes)).await?;
+            let frame = link
+                .receive(patience, max_bytes, |bytes| framing::length(self.protocol, reply.fixed_length(), bytes))
+                .await?;
             let line = framing::unwrap(self.protocol, &frame).map_err(Error::Garbled)?;
             self.check_for_restart(&line)?;
             if step.tolerate.as_ref().is_some_and(|shape| self.fits(shape, &line)) {

@@ -74,8 +74,13 @@ fn read_time(site: &Site, channel: &Channel) -> Duration {
 
 fn write_time(site: &Site, channel: &Channel) -> Duration {
     let instrument = site.rig.instrument_of(&channel.name);
-    let errors = instrument.driver.text.iter().flat_map(|text| &text.errors).map(|queue| Query::Exchange(vec![queue.step()]));
-    let longest = [&channel.spec.write, &channel.spec.stop, &channel.spec.pulse].into_iter().flatten().map(|access| total(site, instrument, &[like(access)])).max();
+    let errors =
+        instrument.driver.text.iter().flat_map(|text| &text.errors).map(|queue| Query::Exchange(vec![queue.step()]));
+    let longest = [&channel.spec.write, &channel.spec.stop, &channel.spec.pulse]
+        .into_iter()
+        .flatten()
+        .map(|access| total(site, instrument, &[like(access)]))
+        .max();
     longest.unwrap_or_default() + total(site, instrument, &errors.collect::<Vec<_>>())
 }
 
@@ -83,7 +88,9 @@ fn write_time(site: &Site, channel: &Channel) -> Duration {
 fn like(write: &Access) -> Query {
     match &write.route {
         // A write and its echo are no longer than a read of two more registers.
-        Route::Register(register) => Query::Block(Block { count: register.count() + 2, table: Table::Holding, start: 0 }),
+        Route::Register(register) => {
+            Query::Block(Block { count: register.count() + 2, table: Table::Holding, start: 0 })
+        }
         Route::Exchange { steps, .. } => Query::Exchange(steps.clone()),
     }
 }
@@ -92,7 +99,9 @@ fn total(site: &Site, instrument: &Instrument, queries: &[Query]) -> Duration {
     const MODBUS_FRAMING_BYTES: usize = 8 + 5;
     const TEXT_REQUEST_BYTES: usize = 16;
     let bus = &site.rig.buses[&instrument.bus];
-    let exchange = |bytes| bus.transit(bytes) + instrument.driver.line.latency.0 + bus.gap.max(instrument.driver.line.pause.0) + SCHEDULING;
+    let exchange = |bytes| {
+        bus.transit(bytes) + instrument.driver.line.latency.0 + bus.gap.max(instrument.driver.line.pause.0) + SCHEDULING
+    };
     let time = |query: &Query| match query {
         Query::Block(block) => exchange(MODBUS_FRAMING_BYTES + block.data_length()),
         Query::Exchange(steps) => {

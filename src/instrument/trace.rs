@@ -11,7 +11,9 @@ pub fn describe(bus: &Bus, instrument: &Instrument, frame: &Frame) -> String {
     if instrument.driver.modbus.is_none() {
         return format!("{} {arrow} {}", instrument.name, frame.bytes.escape_ascii());
     }
-    let meaning = modbus_body(bus, frame).and_then(|body| meaning(body, frame.is_sent)).unwrap_or_else(|| "not a whole frame".into());
+    let meaning = modbus_body(bus, frame)
+        .and_then(|body| meaning(body, frame.is_sent))
+        .unwrap_or_else(|| "not a whole frame".into());
     format!("{} {arrow} {}  ({meaning})", instrument.name, spaced(&frame.bytes))
 }
 
@@ -40,7 +42,10 @@ fn meaning(body: &[u8], is_request: bool) -> Option<String> {
     let what = match (*function, is_request) {
         (EXCEPTION.., _) => exception(*data.first()?).to_string(),
         (1..=4, true) => format!("read {} from {table} {}", word(2)?, word(0)?),
-        (1 | 2, false) => format!("bits, lowest first: {}", data.get(1..)?.iter().map(|byte| format!("{:08b}", byte.reverse_bits())).collect::<String>()),
+        (1 | 2, false) => format!(
+            "bits, lowest first: {}",
+            data.get(1..)?.iter().map(|byte| format!("{:08b}", byte.reverse_bits())).collect::<String>()
+        ),
         (3 | 4, false) => format!("registers {:?}", words(1)),
         (5 | 6, true) => format!("write {} to {table} {}", word(2)?, word(0)?),
         (15, true) => format!("write {} to {table} {}", data.get(5)?, word(0)?),

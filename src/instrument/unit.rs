@@ -3,8 +3,8 @@
 use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::time::{Duration, Instant};
 
-use super::query::{self, Answer, Query};
 use super::Error;
+use super::query::{self, Answer, Query};
 use crate::site::Site;
 use crate::site::rig::{Channel, Instrument};
 
@@ -21,7 +21,11 @@ pub struct Poll<'a> {
 }
 
 pub fn round_of<'a>(site: &'a Site, polled: &BTreeSet<&str>, instrument: &Instrument) -> Vec<Poll<'a>> {
-    let channels: Vec<_> = polled.iter().map(|name| &site.rig.channels[*name]).filter(|channel| channel.instrument == instrument.name).collect();
+    let channels: Vec<_> = polled
+        .iter()
+        .map(|name| &site.rig.channels[*name])
+        .filter(|channel| channel.instrument == instrument.name)
+        .collect();
     let queries = Query::plan(instrument, channels.iter().flat_map(|channel| query::accesses(channel)));
     let mut round: Vec<_> = queries.into_iter().map(|query| Poll { query, completes: Vec::new() }).collect();
     for channel in channels {
@@ -52,7 +56,19 @@ pub struct Unit<'a> {
 impl<'a> Unit<'a> {
     pub fn new(instrument: &'a Instrument, round: Vec<Poll<'a>>, now: Instant) -> Self {
         let (answers, changes) = (Vec::new(), HashMap::new());
-        Self { instrument, round, answers, began: now, next_poll: 0, due: now, watchdog_due: now, identity: None, is_lost: false, failures: 0, changes }
+        Self {
+            instrument,
+            round,
+            answers,
+            began: now,
+            next_poll: 0,
+            due: now,
+            watchdog_due: now,
+            identity: None,
+            is_lost: false,
+            failures: 0,
+            changes,
+        }
     }
 
     /// Whether it is spoken to even when nobody gives an order.
@@ -75,7 +91,8 @@ impl<'a> Unit<'a> {
             return false;
         }
         // A try costs the bus two time-outs, and the others get at least as long again.
-        self.due += (BACK_OFF_STEP * self.failures).min(LONGEST_BACK_OFF.max(self.instrument.driver.line.timeout.0 * 8));
+        self.due +=
+            (BACK_OFF_STEP * self.failures).min(LONGEST_BACK_OFF.max(self.instrument.driver.line.timeout.0 * 8));
         self.identity = self.identity.take().filter(Result::is_err);
         !std::mem::replace(&mut self.is_lost, true)
     }
@@ -103,7 +120,8 @@ mod tests {
 
     #[test]
     fn an_eeprom_budget_counts_changes_for_a_day_and_never_blocks_off() {
-        let site = example::edited("instruments/eurotherm-3200.toml", "writes_per_day = 200", "writes_per_day = 2").unwrap();
+        let site =
+            example::edited("instruments/eurotherm-3200.toml", "writes_per_day = 200", "writes_per_day = 2").unwrap();
         let (channel, now) = (&site.rig.channels["furnace.setpoint"], Instant::now());
         let mut unit = Unit::new(site.rig.instrument_of("furnace.setpoint"), Vec::new(), now);
         let allowed = [100.0, 100.0, 200.0, 300.0, 0.0].map(|value| unit.spend(channel, value, now).is_ok());

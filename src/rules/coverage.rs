@@ -52,14 +52,18 @@ fn gap(site: &Site, hazard: &str) -> Option<String> {
     if let Some((name, _)) = profile.switches_of(hazard).find(|(name, _)| !is_wired(name)) {
         return Some(format!("a `cutoff` that doesn't depend on MQTT, as {name} does"));
     }
-    if let Some((name, _)) = profile.outputs_of(hazard).find(|(name, _)| site.is_simulated() && !site.rig.bus_of(name).endpoint.is_simulated()) {
+    if let Some((name, _)) = profile
+        .outputs_of(hazard)
+        .find(|(name, _)| site.is_simulated() && !site.rig.bus_of(name).endpoint.is_simulated())
+    {
         return Some(format!("a proof test for {name}, which isn't on a simulator's port; remove [simulation]"));
     }
     let senses = |channel: &str| profile.sensors.get(channel).and_then(|sensor| sensor.senses.as_ref());
 
     for need in &category.needs {
         let suits = |channel: &str| {
-            is_wired(channel) && need.senses.as_ref().is_none_or(|wanted| senses(channel) == Some(wanted))
+            is_wired(channel)
+                && need.senses.as_ref().is_none_or(|wanted| senses(channel) == Some(wanted))
                 && !(need.independent && controllers.contains(instrument(channel)))
         };
         let by_interlock = interlocks.iter().any(|rule| provides(rule, need.protection) && rule.sensors().any(suits));
@@ -90,8 +94,7 @@ fn gap(site: &Site, hazard: &str) -> Option<String> {
         if interlocks.is_empty() {
             return Some("an interlock; add one whose `protects` names it".into());
         }
-        if let Some((name, _)) =
-            profile.switches_of(hazard).find(|(name, _)| !site.rig.channels[*name].spec.shows(0.0))
+        if let Some((name, _)) = profile.switches_of(hazard).find(|(name, _)| !site.rig.channels[*name].spec.shows(0.0))
         {
             return Some(format!("a way to see that {name} is off; its driver must be able to read it"));
         }
@@ -152,7 +155,10 @@ fn safe_steps(site: &Site) -> Result<(), Error> {
             place.check(envelope::admit(site, channel, level.value))?;
             let spec = &site.rig.channels[channel].spec;
             let can_be_repeated = spec.writer(level.value).is_some() && !spec.acts_once(level.value);
-            place.require(can_be_repeated, format_args!("a safe step is repeated until it works, which {channel}'s driver can't do"))?;
+            place.require(
+                can_be_repeated,
+                format_args!("a safe step is repeated until it works, which {channel}'s driver can't do"),
+            )?;
             let feeds = site.profile.hazard_fed_by(channel, level.value);
             place.require(
                 feeds.is_none(),
@@ -186,7 +192,8 @@ fn sequences(site: &Site) -> Result<(), Error> {
     let ending = profile.sequences[profile.finish_sequence()].steps.iter().chain(&profile.rest.then);
     let shut_down: BTreeSet<_> =
         ending.flat_map(|step| profile.steps[step].means().flatten()).map(|(name, _)| name).collect();
-    match profile.outputs.iter().find(|(name, output)| !output.keeps && !shut_down.contains(name)).map(|(name, _)| name) {
+    match profile.outputs.iter().find(|(name, output)| !output.keeps && !shut_down.contains(name)).map(|(name, _)| name)
+    {
         Some(output) => Err(profile.place.key("outputs").key(output).error(format_args!(
             "nothing shuts {output} down after a task; set it in a step of `{}` or of `rest.then`, or mark it `keeps`",
             profile.finish_sequence()

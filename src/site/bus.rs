@@ -40,7 +40,12 @@ pub enum Endpoint {
     /// Carries what a serial line would, Modbus RTU included.
     Tcp(Host),
     ModbusTcp(Host),
-    Mqtt { broker: Host, user: Option<String>, password_file: Option<PathBuf>, topics: Vec<String> },
+    Mqtt {
+        broker: Host,
+        user: Option<String>,
+        password_file: Option<PathBuf>,
+        topics: Vec<String>,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -63,7 +68,9 @@ impl TryFrom<String> for Host {
 
     fn try_from(text: String) -> Result<Self, String> {
         let parts = text.trim().rsplit_once(':').filter(|(name, _)| !name.is_empty() && !name.contains(['/', ' ']));
-        let host = parts.and_then(|(name, port)| Some(Self { name: name.trim_matches(['[', ']']).into(), port: port.parse().ok()? }));
+        let host = parts.and_then(|(name, port)| {
+            Some(Self { name: name.trim_matches(['[', ']']).into(), port: port.parse().ok()? })
+        });
         host.ok_or_else(|| format!("\"{text}\" isn't an address; write HOST:PORT, such as \"192.168.1.20:502\""))
     }
 }
@@ -72,8 +79,12 @@ impl fmt::Display for Endpoint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Serial(path) => path.display().fmt(f),
-            Self::Usb(Usb { vendor, product, serial }) => write!(f, "USB {vendor:04x}:{product:04x} {}", serial.as_deref().unwrap_or("(any)")),
-            Self::Tcp(host) | Self::ModbusTcp(host) | Self::Mqtt { broker: host, .. } => write!(f, "{}:{}", host.name, host.port),
+            Self::Usb(Usb { vendor, product, serial }) => {
+                write!(f, "USB {vendor:04x}:{product:04x} {}", serial.as_deref().unwrap_or("(any)"))
+            }
+            Self::Tcp(host) | Self::ModbusTcp(host) | Self::Mqtt { broker: host, .. } => {
+                write!(f, "{}:{}", host.name, host.port)
+            }
         }
     }
 }
@@ -101,7 +112,17 @@ impl Bus {
     /// With an instrument's factory settings.
     pub fn plain(endpoint: Endpoint, line: &Line) -> Self {
         let Line { baud, format, flow_control, settle: Time(settle), .. } = *line;
-        Self { endpoint, baud, format, flow_control, gap: Duration::ZERO, echo: false, dtr: None, settle, folder: PathBuf::new() }
+        Self {
+            endpoint,
+            baud,
+            format,
+            flow_control,
+            gap: Duration::ZERO,
+            echo: false,
+            dtr: None,
+            settle,
+            folder: PathBuf::new(),
+        }
     }
 
     /// How long this many bytes take on the line. A network's share is left to the time-out.
@@ -134,23 +155,34 @@ pub(super) struct WrittenBus {
 }
 
 impl WrittenBus {
-    pub(super) fn resolve(&self, units: &[&Instrument], folder: &Path, is_simulation: bool, place: &Place) -> Result<Bus, Error> {
+    pub(super) fn resolve(
+        &self,
+        units: &[&Instrument],
+        folder: &Path,
+        is_simulation: bool,
+        place: &Place,
+    ) -> Result<Bus, Error> {
         let first = &units.first().ok_or_else(|| place.error("no instrument is on this bus; remove it"))?.driver.line;
         let endpoint = self.endpoint(units, place)?;
         // A simulated site needs no proof test, so it must not be able to reach real hardware.
         let remedy = match (is_simulation, endpoint.is_simulated()) {
-            (true, false) if !endpoint.is_loopback() => {
-                Some(format!("a simulated site's buses are in {SIMULATED_PORTS} or on loopback; for real ones, remove [simulation]"))
-            }
+            (true, false) if !endpoint.is_loopback() => Some(format!(
+                "a simulated site's buses are in {SIMULATED_PORTS} or on loopback; for real ones, remove [simulation]"
+            )),
             (false, true) => Some("this is a simulator's port; name the real one, such as /dev/serial/by-id/…".into()),
             _ => None,
         };
         remedy.map_or(Ok(()), |remedy| Err(place.key("port").error(remedy)))?;
         for Instrument { name, driver, .. } in units.iter().copied() {
-            let suits = endpoint.is_mqtt() == driver.mqtt.is_some() && (driver.modbus.is_some() || !matches!(endpoint, Endpoint::ModbusTcp(_)));
+            let suits = endpoint.is_mqtt() == driver.mqtt.is_some()
+                && (driver.modbus.is_some() || !matches!(endpoint, Endpoint::ModbusTcp(_)));
             place.require(suits, format_args!("the driver of `{name}` doesn't speak this bus's protocol; an MQTT driver needs `mqtt`, and only Modbus goes on `modbus_tcp`"))?;
-            let agrees = (self.baud.is_some() || driver.line.baud == first.baud) && (self.format.is_some() || driver.line.format == first.format);
-            place.require(agrees || !endpoint.is_serial(), "the drivers on this bus have different line settings; give its `baud` and `format`")?;
+            let agrees = (self.baud.is_some() || driver.line.baud == first.baud)
+                && (self.format.is_some() || driver.line.format == first.format);
+            place.require(
+                agrees || !endpoint.is_serial(),
+                "the drivers on this bus have different line settings; give its `baud` and `format`",
+            )?;
         }
         place.key("baud").require(self.baud.is_none_or(|baud| baud >= 50), "baud must be at least 50")?;
         place.key("gap").require(self.gap <= Time::seconds(10), "a gap may be 10 s at most")?;
@@ -164,7 +196,13 @@ impl WrittenBus {
             settle,
             ..first.clone()
         };
-        let mut bus = Bus { gap: self.gap.0, echo: self.echo, dtr: self.dtr, folder: folder.into(), ..Bus::plain(endpoint, &line) };
+        let mut bus = Bus {
+            gap: self.gap.0,
+            echo: self.echo,
+            dtr: self.dtr,
+            folder: folder.into(),
+            ..Bus::plain(endpoint, &line)
+        };
         if bus.endpoint.is_serial() && units.iter().any(|unit| unit.driver.modbus.is_some()) {
             // Modbus frames are 3.5 characters apart, and at least 1.75 ms.
             bus.gap = bus.gap.max(bus.transit(7) / 2).max(Duration::from_micros(1750));
@@ -180,8 +218,16 @@ impl WrittenBus {
             }
         }
         let has_login = self.user.is_some() || self.password_file.is_some();
-        place.require(!has_login || self.mqtt.is_some() && self.user.is_some(), "only an `mqtt` bus has a `user`, and a `password_file` needs one")?;
-        let mqtt = |broker| Endpoint::Mqtt { broker, user: self.user.clone(), password_file: self.password_file.clone(), topics };
+        place.require(
+            !has_login || self.mqtt.is_some() && self.user.is_some(),
+            "only an `mqtt` bus has a `user`, and a `password_file` needs one",
+        )?;
+        let mqtt = |broker| Endpoint::Mqtt {
+            broker,
+            user: self.user.clone(),
+            password_file: self.password_file.clone(),
+            topics,
+        };
         let given = [
             self.port.clone().map(Endpoint::Serial),
             self.usb.clone().map(Endpoint::Usb),

@@ -37,7 +37,9 @@ pub fn rig_names() -> impl Iterator<Item = &'static str> {
 
 /// The files of `instruments/`, by name.
 pub fn drivers() -> impl Iterator<Item = (String, Arc<str>)> {
-    INSTRUMENTS.files().map(|file| (format!("instruments/{}", file.path().display()), file.contents_utf8().unwrap_or_default().into()))
+    INSTRUMENTS
+        .files()
+        .map(|file| (format!("instruments/{}", file.path().display()), file.contents_utf8().unwrap_or_default().into()))
 }
 
 /// The site's files by name, apart from its secrets.
@@ -53,8 +55,7 @@ pub fn texts(choices: &Choices) -> Result<BTreeMap<String, Arc<str>>, String> {
     let profiles = ["hazards", &choices.rig].map(|name| PROFILES.get_file(format!("{name}.toml")));
     let profiles = profiles.into_iter().flatten().map(|file| named("safety-profiles/", file));
     let ports = if choices.speed.is_some() { SIMULATED_PORTS } else { "/dev/serial/by-id/EDIT-ME-" };
-    let files =
-        own.chain(profiles).map(|(name, text)| (name, text.replace(SIMULATED_PORTS, ports).into()));
+    let files = own.chain(profiles).map(|(name, text)| (name, text.replace(SIMULATED_PORTS, ports).into()));
     Ok(files.chain(drivers()).chain([(MAIN_FILE.into(), main_file(choices).into())]).collect())
 }
 

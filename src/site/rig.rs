@@ -53,7 +53,14 @@ pub struct Transmitter {
 impl Channel {
     pub fn of(instrument: &Instrument, terminal: &str, spec: &driver::Channel) -> Self {
         let (name, instrument) = (format!("{}.{terminal}", instrument.name), instrument.name.clone());
-        Self { name, instrument, terminal: terminal.into(), spec: spec.clone(), unit: spec.unit.clone(), transmitter: None }
+        Self {
+            name,
+            instrument,
+            terminal: terminal.into(),
+            spec: spec.clone(),
+            unit: spec.unit.clone(),
+            transmitter: None,
+        }
     }
 
     /// What it can read, in its own unit.
@@ -120,9 +127,12 @@ impl Rig {
             let units: Vec<_> = rig.instruments.values().filter(|unit| unit.bus == *name).collect();
             let bus = entry.resolve(&units, files.root(), config.simulation.is_some(), &place)?;
             // A server takes many connections, but a line has one owner.
-            let is_shared = |other: &Bus| other.endpoint == bus.endpoint && !matches!(bus.endpoint, Endpoint::ModbusTcp(_));
+            let is_shared =
+                |other: &Bus| other.endpoint == bus.endpoint && !matches!(bus.endpoint, Endpoint::ModbusTcp(_));
             if let Some((other, _)) = rig.buses.iter().find(|(_, other)| is_shared(other)) {
-                return Err(place.error(format_args!("bus `{other}` has this port too; put both instruments on one bus")));
+                return Err(
+                    place.error(format_args!("bus `{other}` has this port too; put both instruments on one bus"))
+                );
             }
             rig.buses.insert(name.clone(), bus);
         }
@@ -161,8 +171,11 @@ impl Rig {
             let is_unit = address.0.parse::<u8>().is_ok_and(|unit| unit != 0 && unit.to_string() == address.0);
             place.key("address").require(is_unit, "a Modbus instrument needs an `address` from 1 to 255")?;
         } else if driver.takes_address() {
-            let is_plain = (1..=64).contains(&address.0.len()) && address.0.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c));
-            place.key("address").require(is_plain, "this driver needs an `address` of letters, digits, \"_\" or \"-\"")?;
+            let is_plain = (1..=64).contains(&address.0.len())
+                && address.0.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c));
+            place
+                .key("address")
+                .require(is_plain, "this driver needs an `address` of letters, digits, \"_\" or \"-\"")?;
         }
         let same = |other: &&Instrument| other.bus == *bus && other.address.0.eq_ignore_ascii_case(&address.0);
         if let Some(other) = self.instruments.values().find(same) {

@@ -176,7 +176,9 @@ impl Access {
             Route::Register(Register { table: Table::Input | Table::Discrete, .. }) => {
                 Err("Modbus can't write to inputs; use `holding` or `coil`".into())
             }
-            _ if self.bits.is_some() => Err("writing part of a number would clear its other bits; write the whole of it".into()),
+            _ if self.bits.is_some() => {
+                Err("writing part of a number would clear its other bits; write the whole of it".into())
+            }
             _ => Ok(()),
         }
     }
@@ -197,8 +199,12 @@ impl Access {
         let is_framed = |reply: &Reply| scope.has_frames || reply.fixed_length().is_some();
         match self.steps() {
             [] if !scope.is_modbus => Err("the exchange has no steps; add one".into()),
-            steps if !steps.iter().flat_map(|step| &step.reply).all(is_framed) => Err("nothing tells where this reply ends; give `reply_end` under [text]".into()),
-            steps if steps.iter().any(|step| step.timeout.max(step.pause) > Some(MAX_WAIT)) => Err(format!("`timeout` and `pause` may be {MAX_WAIT} at most")),
+            steps if !steps.iter().flat_map(|step| &step.reply).all(is_framed) => {
+                Err("nothing tells where this reply ends; give `reply_end` under [text]".into())
+            }
+            steps if steps.iter().any(|step| step.timeout.max(step.pause) > Some(MAX_WAIT)) => {
+                Err(format!("`timeout` and `pause` may be {MAX_WAIT} at most"))
+            }
             _ => Ok(()),
         }
     }
@@ -220,20 +226,30 @@ impl Numeral {
         };
         let hex = text.strip_prefix("0x").or(text.strip_suffix('h')).map(|digits| i64::from_str_radix(digits, 16));
         let is_hex = hex.is_some();
-        let number = hex.unwrap_or_else(|| text.parse()).map_err(|_| format!("\"{text:.20}\" isn't a register; write it like 360 or 0x0168"))?;
+        let number = hex
+            .unwrap_or_else(|| text.parse())
+            .map_err(|_| format!("\"{text:.20}\" isn't a register; write it like 360 or 0x0168"))?;
         let prefix = match table {
             Table::Coil => None,
             Table::Discrete => Some(1),
             Table::Input => Some(3),
             Table::Holding => Some(4),
         };
-        let numbering = prefix.and_then(|prefix| [(10_000, 9_999), (100_000, 65_536)].into_iter().find_map(|(base, count)| {
-            Some(prefix * base + 1).filter(|first| (*first..first + count).contains(&number))
-        }));
+        let numbering = prefix.and_then(|prefix| {
+            [(10_000, 9_999), (100_000, 65_536)].into_iter().find_map(|(base, count)| {
+                Some(prefix * base + 1).filter(|first| (*first..first + count).contains(&number))
+            })
+        });
         match (numbering.filter(|_| !is_hex), u16::try_from(number)) {
             (Some(first), fits) => {
-                let otherwise = fits.map(|address| format!("; if the address really is {address}, write \"0x{address:04X}\" in quotes"));
-                Err(format!("{number} is ambiguous: manuals that count from {first} mean address {} on the wire, so write that{}", number - first, otherwise.unwrap_or_default()))
+                let otherwise = fits.map(|address| {
+                    format!("; if the address really is {address}, write \"0x{address:04X}\" in quotes")
+                });
+                Err(format!(
+                    "{number} is ambiguous: manuals that count from {first} mean address {} on the wire, so write that{}",
+                    number - first,
+                    otherwise.unwrap_or_default()
+                ))
             }
             (None, fits) => fits.map_err(|_| format!("{number} isn't a register; addresses go from 0 to 65535")),
         }
@@ -284,8 +300,16 @@ struct Written {
 
 impl Written {
     fn register(&self, table: Table, address: &Numeral) -> Result<Register, String> {
-        if self.reply.is_some() || self.field.is_some() || self.contains.is_some() || self.timeout.or(self.pause).is_some() || !self.words.is_empty() {
-            return Err("`reply`, `field`, `words`, `contains`, `timeout` and `pause` belong to text exchanges; remove them".into());
+        if self.reply.is_some()
+            || self.field.is_some()
+            || self.contains.is_some()
+            || self.timeout.or(self.pause).is_some()
+            || !self.words.is_empty()
+        {
+            return Err(
+                "`reply`, `field`, `words`, `contains`, `timeout` and `pause` belong to text exchanges; remove them"
+                    .into(),
+            );
         }
         let number = match (table.holds_bits(), self.number) {
             (false, number) => Some(number.unwrap_or(NumberType::U16)),
@@ -294,9 +318,15 @@ impl Written {
             (true, Some(_)) => return Err("a bit has no `type`, except \"u16\" to write a raw value to a coil".into()),
         };
         let as_multiple = match (self.function, table, number) {
-            (None, ..) | (Some(5), Table::Coil, _) | (Some(6), Table::Holding, Some(NumberType::U16 | NumberType::I16)) => false,
+            (None, ..)
+            | (Some(5), Table::Coil, _)
+            | (Some(6), Table::Holding, Some(NumberType::U16 | NumberType::I16)) => false,
             (Some(15), Table::Coil, None) | (Some(16), Table::Holding, _) => true,
-            _ => return Err("`function` only chooses how to write: 5 or 15 for a coil, 6 or 16 for a holding register".into()),
+            _ => {
+                return Err(
+                    "`function` only chooses how to write: 5 or 15 for a coil, 6 or 16 for a holding register".into()
+                );
+            }
         };
         let register = Register { table, address: address.address(table)?, number, order: self.order, as_multiple };
         register.address.checked_add(register.count() - 1).ok_or("the value runs past the last register")?;
@@ -308,8 +338,18 @@ impl Written {
         if self.number.is_some() || self.function.is_some() || has_own_step && self.exchange.is_some() {
             return Err("`type` and `function` belong to registers, and a named exchange has its own `reply`, `timeout` and `pause`".into());
         }
-        let step = |send| Step { send, end: None, reply: self.reply.clone(), tolerate: None, pause: self.pause, timeout: self.timeout };
-        Ok(Route::Exchange { steps: self.send.clone().map(step).into_iter().collect(), field: self.field.clone().unwrap_or_else(|| "value".into()) })
+        let step = |send| Step {
+            send,
+            end: None,
+            reply: self.reply.clone(),
+            tolerate: None,
+            pause: self.pause,
+            timeout: self.timeout,
+        };
+        Ok(Route::Exchange {
+            steps: self.send.clone().map(step).into_iter().collect(),
+            field: self.field.clone().unwrap_or_else(|| "value".into()),
+        })
     }
 }
 
@@ -317,8 +357,14 @@ impl TryFrom<Written> for Access {
     type Error = String;
 
     fn try_from(written: Written) -> Result<Self, String> {
-        let tables = [(Table::Holding, &written.holding), (Table::Input, &written.input), (Table::Coil, &written.coil), (Table::Discrete, &written.discrete)];
-        let registers: Vec<_> = tables.iter().filter_map(|(table, address)| Some((*table, address.as_ref()?))).collect();
+        let tables = [
+            (Table::Holding, &written.holding),
+            (Table::Input, &written.input),
+            (Table::Coil, &written.coil),
+            (Table::Discrete, &written.discrete),
+        ];
+        let registers: Vec<_> =
+            tables.iter().filter_map(|(table, address)| Some((*table, address.as_ref()?))).collect();
         let route = match (registers.as_slice(), &written.send, &written.exchange) {
             (&[(table, address)], None, None) => Route::Register(written.register(table, address)?),
             ([], send, exchange) if send.is_some() != exchange.is_some() => written.exchange()?,
@@ -327,7 +373,8 @@ impl TryFrom<Written> for Access {
         // A float holds 53 bits exactly, so a 64-bit register's bits can't all be trusted.
         let width = match &route {
             Route::Register(Register { number: Some(NumberType::U16 | NumberType::I16), .. }) => 16,
-            Route::Register(Register { number: Some(NumberType::U32 | NumberType::I32), .. }) | Route::Exchange { .. } => 32,
+            Route::Register(Register { number: Some(NumberType::U32 | NumberType::I32), .. })
+            | Route::Exchange { .. } => 32,
             Route::Register(_) => 0,
         };
         let bits = written.bits.or(written.bit.map(|bit| [bit, bit]));

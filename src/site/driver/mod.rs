@@ -215,7 +215,8 @@ impl Driver {
             (text.send_end, text.reply_end) = (Bytes(b"\n".into()), Bytes(b"\n".into()));
         }
         driver.check_protocol(&place)?;
-        let has_frames = driver.text.as_ref().is_some_and(|text| !text.reply_end.0.is_empty() || text.length_byte.is_some());
+        let has_frames =
+            driver.text.as_ref().is_some_and(|text| !text.reply_end.0.is_empty() || text.length_byte.is_some());
         let scope = access::Scope { exchanges: &driver.exchanges, is_modbus: driver.modbus.is_some(), has_frames };
         driver.identity.iter_mut().try_for_each(|check| check.resolve(None, &scope, &place.key("identity")))?;
         for (index, check) in driver.expects.iter_mut().enumerate() {
@@ -237,12 +238,21 @@ impl Driver {
     }
 
     fn check_protocol(&self, place: &Place) -> Result<(), Error> {
-        place.require(self.modbus.is_some() != self.text.is_some(), "give one of the tables [modbus], [text] and [mqtt]")?;
+        place.require(
+            self.modbus.is_some() != self.text.is_some(),
+            "give one of the tables [modbus], [text] and [mqtt]",
+        )?;
         place.key("sources").require(!self.sources.is_empty(), "name the manual that the driver follows")?;
         let line = place.key("line");
         line.key("baud").require(self.line.baud >= 50, "baud must be at least 50")?;
-        line.key("timeout").require((Time::millis(1)..=access::MAX_WAIT).contains(&self.line.timeout), "timeout must be from 1 ms to 1 min")?;
-        line.require(self.line.pause.max(self.line.latency) <= access::MAX_WAIT, "`pause` and `latency` may be 1 min at most")?;
+        line.key("timeout").require(
+            (Time::millis(1)..=access::MAX_WAIT).contains(&self.line.timeout),
+            "timeout must be from 1 ms to 1 min",
+        )?;
+        line.require(
+            self.line.pause.max(self.line.latency) <= access::MAX_WAIT,
+            "`pause` and `latency` may be 1 min at most",
+        )?;
         let fits = self.modbus.as_ref().is_none_or(|modbus| (1..=125).contains(&modbus.max_block));
         place.key("modbus").key("max_block").require(fits, "max_block must be from 1 to 125")
     }
@@ -261,7 +271,10 @@ impl Driver {
 impl Setting {
     fn resolve(&mut self, scope: &access::Scope, place: &Place) -> Result<(), Error> {
         place.check(self.write.resolve_write(scope))?;
-        place.require(self.value.is_some() == self.write.takes_value(), "give a `value` for a register or a request with {value}, and otherwise none")
+        place.require(
+            self.value.is_some() == self.write.takes_value(),
+            "give a `value` for a register or a request with {value}, and otherwise none",
+        )
     }
 }
 
@@ -298,7 +311,9 @@ impl Channel {
         let sends_value = |access: &Option<Access>| access.as_ref().is_none_or(Access::takes_value);
         let remedy = "the request never sends {value}; add it or, for a switch, give `stop` or `repeatable = false`";
         place.key("write").require(is_plain_command || sends_value(&self.write), remedy)?;
-        place.key("pulse").require(sends_value(&self.pulse), "the request never sends {value}, the pulse's length; add it")?;
+        place
+            .key("pulse")
+            .require(sends_value(&self.pulse), "the request never sends {value}, the pulse's length; add it")?;
         for (index, fault) in self.faults.iter_mut().enumerate() {
             fault.resolve(self.read.as_ref(), scope, &place.key("faults").key(index))?;
         }

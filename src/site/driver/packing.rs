@@ -71,9 +71,12 @@ mod tests {
 
     #[test]
     fn numbers_go_to_bytes_and_back_or_are_refused() {
-        for (name, value, wire) in
-            [("i16be", -2.0, &b"\xff\xfe"[..]), ("u16le", 258.0, b"\x02\x01"), ("hex_i16be", -1960.0, b"F858"), ("f32be", 25.1, b"\x41\xc8\xcc\xcd")]
-        {
+        for (name, value, wire) in [
+            ("i16be", -2.0, &b"\xff\xfe"[..]),
+            ("u16le", 258.0, b"\x02\x01"),
+            ("hex_i16be", -1960.0, b"F858"),
+            ("f32be", 25.1, b"\x41\xc8\xcc\xcd"),
+        ] {
             let packing = Packing::named(name).unwrap();
             assert_eq!((packing.pack(value).as_deref(), packing.unpack(wire)), (Some(wire), Some(value)), "{name}");
         }

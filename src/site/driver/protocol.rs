@@ -25,7 +25,15 @@ pub struct Line {
 impl Default for Line {
     fn default() -> Self {
         let (format, zero) = (Format { data_bits: 8, parity: 'N', stop_bits: 1 }, Time::default());
-        Self { baud: 9600, format, flow_control: FlowControl::None, timeout: Time::millis(500), latency: zero, pause: zero, settle: zero }
+        Self {
+            baud: 9600,
+            format,
+            flow_control: FlowControl::None,
+            timeout: Time::millis(500),
+            latency: zero,
+            pause: zero,
+            settle: zero,
+        }
     }
 }
 
@@ -143,6 +151,13 @@ pub struct ErrorQueue {
 
 impl ErrorQueue {
     pub fn step(&self) -> Step {
-        Step { send: self.send.clone(), end: None, reply: Some(self.entry.clone()), tolerate: None, pause: None, timeout: None }
+        Step {
+            send: self.send.clone(),
+            end: None,
+            reply: Some(self.entry.clone()),
+            tolerate: None,
+            pause: None,
+            timeout: None,
+        }
     }
 }

@@ -21,7 +21,9 @@ impl TryFrom<String> for Bytes {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
-        let byte = |c: char| u8::try_from(c).map_err(|_| format!("`{c}` isn't one byte; write each byte as \\u0000 to \\u00FF"));
+        let byte = |c: char| {
+            u8::try_from(c).map_err(|_| format!("`{c}` isn't one byte; write each byte as \\u0000 to \\u00FF"))
+        };
         text.chars().map(byte).collect::<Result<_, _>>().map(Self)
     }
 }
@@ -46,7 +48,8 @@ fn parts(template: &str) -> Result<Vec<Part<'_>>, String> {
             rest = &from_brace[2..];
         } else {
             let slot = from_brace.strip_prefix('{').and_then(|inside| inside.split_once('}'));
-            let (slot, after) = slot.ok_or_else(|| format!("{template:?} has an unmatched brace; double it to mean a brace"))?;
+            let (slot, after) =
+                slot.ok_or_else(|| format!("{template:?} has an unmatched brace; double it to mean a brace"))?;
             let (name, format) = slot.split_once(':').unwrap_or((slot, ""));
             parts.push(Part::Slot { name, format });
             rest = after;
@@ -96,7 +99,9 @@ impl Notation {
             _ if !number.is_finite() => None,
             Self::Shortest => Some(shortest.into()),
             Self::Decimals(decimals) => Some(format!("{:.decimals$}", number + 0.0).into()),
-            Self::Digits(most) => (shortest.bytes().filter(u8::is_ascii_digit).count() <= most).then(|| shortest.into()),
+            Self::Digits(most) => {
+                (shortest.bytes().filter(u8::is_ascii_digit).count() <= most).then(|| shortest.into())
+            }
             Self::Packed(packing) => packing.pack(number),
         }
     }
@@ -116,9 +121,9 @@ impl Request {
             (Piece::Literal(bytes), _) => Ok(bytes.clone()),
             (Piece::Address, _) => Ok(address.into()),
             (Piece::Value(_), Some(Field::Text(word))) => Bytes::try_from(word.clone()).map(|bytes| bytes.0),
-            (Piece::Value(notation), Some(Field::Number(number))) => {
-                notation.write(*number).ok_or_else(|| format!("{number} doesn't fit the request; use a value with fewer digits"))
-            }
+            (Piece::Value(notation), Some(Field::Number(number))) => notation
+                .write(*number)
+                .ok_or_else(|| format!("{number} doesn't fit the request; use a value with fewer digits")),
             (Piece::Value(_), _) => Err("the request needs a value".into()),
         };
         Ok(self.0.iter().map(piece).collect::<Result<Vec<_>, _>>()?.concat())
@@ -177,7 +182,9 @@ impl SlotKind {
         let fixed = |kind, class: &str, length: usize| Some((kind, format!("{class}{{{length}}}"), Some(length)));
         match (name, format) {
             ("address", "") => loose(Self::Address, "[-_0-9A-Za-z]+?"),
-            ("address", width) => fixed(Self::Address, "[0-9A-Za-z]", width.parse().ok().filter(|width| (1..10).contains(width))?),
+            ("address", width) => {
+                fixed(Self::Address, "[0-9A-Za-z]", width.parse().ok().filter(|width| (1..10).contains(width))?)
+            }
             (_, "") => loose(Self::Number, r" *[+-]?(?:\d+\.?\d*|\.\d+)(?:[Ee][+-]?\d+)?"),
             (_, "char") => fixed(Self::Text, "[!-~]", 1),
             (_, "word") => loose(Self::Text, "[!-~]+"),
@@ -214,11 +221,17 @@ impl Reply {
             let bytes = capture?.as_bytes();
             let text = || std::str::from_utf8(bytes).ok().map(str::trim);
             let field = match kind {
-                SlotKind::Address if text()?.trim_start_matches('0').eq_ignore_ascii_case(address.trim_start_matches('0')) => continue,
+                SlotKind::Address
+                    if text()?.trim_start_matches('0').eq_ignore_ascii_case(address.trim_start_matches('0')) =>
+                {
+                    continue;
+                }
                 SlotKind::Address => return None,
                 SlotKind::Number => Field::Number(text()?.parse().ok()?),
                 SlotKind::Text => Field::Text(text()?.into()),
-                SlotKind::Numbers => Field::Numbers(text()?.split(',').map(|item| item.trim().parse().ok()).collect::<Option<_>>()?),
+                SlotKind::Numbers => {
+                    Field::Numbers(text()?.split(',').map(|item| item.trim().parse().ok()).collect::<Option<_>>()?)
+                }
                 SlotKind::Packed(packing) => Field::Number(packing.unpack(bytes)?),
             };
             fields.insert(name.clone(), field);
@@ -238,7 +251,11 @@ impl TryFrom<String> for Reply {
         for part in parts {
             let own_length = match part {
                 Part::Literal(bytes) => {
-                    pattern.extend(bytes.iter().map(|byte| if *byte == b' ' && !is_binary { " +".into() } else { format!(r"\x{byte:02X}") }));
+                    pattern.extend(
+                        bytes.iter().map(|byte| {
+                            if *byte == b' ' && !is_binary { " +".into() } else { format!(r"\x{byte:02X}") }
+                        }),
+                    );
                     Some(bytes.len())
                 }
                 Part::Slot { name, format } => {
@@ -257,7 +274,8 @@ impl TryFrom<String> for Reply {
         }
         let pattern = if is_binary { format!("^{pattern}$") } else { format!("^ *{pattern} *$") };
         let pattern = RegexBuilder::new(&pattern).unicode(false).size_limit(1 << 18).build();
-        let pattern = pattern.map_err(|_| format!("{template:.60?} is too long for a reply; shorten it with {{rest:text}}"))?;
+        let pattern =
+            pattern.map_err(|_| format!("{template:.60?} is too long for a reply; shorten it with {{rest:text}}"))?;
         Ok(Self { template, pattern, slots, fixed_length: length.filter(|_| is_binary) })
     }
 }

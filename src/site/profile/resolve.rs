@@ -138,7 +138,10 @@ impl Output {
             self.hazard.is_some() != self.risk.is_some(),
             "give the output's `hazard`, or its `risk` if it has none",
         )?;
-        place.key("keeps").require(!self.keeps || self.hazard.is_none(), "an output with a hazard must be shut down; remove `keeps`")?;
+        place.key("keeps").require(
+            !self.keeps || self.hazard.is_none(),
+            "an output with a hazard must be shut down; remove `keeps`",
+        )?;
         let is_modest = self.risk.is_none_or(|risk| (Risk::R2..=Risk::R3).contains(&risk));
         place.key("risk").require(is_modest, "an output without a hazard is R2 or R3; for more, name its `hazard`")?;
         for (key, level) in [("min", &mut self.min), ("max", &mut self.max), ("off", &mut self.off)] {
