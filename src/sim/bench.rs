@@ -33,7 +33,7 @@ impl Bench {
         for cable in rig.cables() {
             damage::declare(cable, &mut faults);
         }
-        let mut bench = Self { rig, panel: Panel::default(), faults, speed, steps: 0, luck };
+        let mut bench = Self { rig, panel: Panel::new(speed), faults, speed, steps: 0, luck };
         bench.step(0.0);
         bench
     }
@@ -43,7 +43,7 @@ impl Bench {
         let due = (now.as_secs_f64() * self.speed / STEP_S) as u64;
         while self.steps < due {
             self.steps += 1;
-            self.panel.now = Duration::from_secs_f64(self.process_time_s() / self.speed);
+            self.panel.now = self.panel.real_time(self.process_time_s());
             self.step(STEP_S);
         }
         self.panel.now = now;

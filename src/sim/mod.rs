@@ -15,6 +15,9 @@ mod device;
 mod error;
 mod faults;
 mod furnace_rig;
+#[cfg(test)]
+mod host;
+mod iv_rig;
 mod line;
 mod panel;
 mod rig;
@@ -22,6 +25,7 @@ mod shared;
 mod signal;
 mod stop;
 mod tap;
+mod wet_rig;
 
 use std::fs::{self, File, TryLockError};
 use std::path::Path;
@@ -46,7 +50,11 @@ const MAX_SPEED: f64 = 120.0;
 const TICK: Duration = Duration::from_millis(10);
 
 type Build = fn(&mut Rng) -> Box<dyn Rig>;
-const RIGS: [(&str, Build); 1] = [("cvd-furnace", |seeds| Box::new(furnace_rig::FurnaceRig::new(seeds)))];
+const RIGS: [(&str, Build); 3] = [
+    ("cvd-furnace", |seeds| Box::new(furnace_rig::FurnaceRig::new(seeds))),
+    ("wet-bench", |seeds| Box::new(wet_rig::WetRig::new(seeds))),
+    ("iv-bench", |seeds| Box::new(iv_rig::IvRig::new(seeds))),
+];
 
 /// A running rig. Dropping it stops its threads and removes its ports.
 pub struct Simulation {
@@ -177,6 +185,22 @@ mod tests {
         assert_eq!([&frames[0]["from"], &frames[1]["from"]], ["host", "device"]);
         let took_ns = frames[1]["last_ns"].as_u64().unwrap() - frames[0]["first_ns"].as_u64().unwrap();
         assert!(took_ns > 19_600_000, "16 bytes at 9600 baud and the latency can't take {took_ns} ns");
+    }
+
+    #[test]
+    fn each_bench_instrument_answers_on_its_port() {
+        for (rig, line, request, reply) in [
+            ("wet-bench", "bath", "VERSION\r", "JULABO"),
+            ("wet-bench", "plate", "IN_NAME\r\n", "RCT digital\r\n"),
+            ("wet-bench", "pump", "0\r", "\x0200A?R\x03"),
+            ("wet-bench", "balance", "I4\r\n", "I4 A"),
+            ("iv-bench", "supply", "*CLS\r\n*IDN?\r\n", "RIGOL TECHNOLOGIES,DP832"),
+            ("iv-bench", "meter", "*RST\r*CLS\n*IDN?\r\n", "KEITHLEY INSTRUMENTS INC.,MODEL 2000"),
+        ] {
+            let folder = tempfile::tempdir().unwrap();
+            let _simulation = Simulation::start(rig, folder.path(), MAX_SPEED, 1).unwrap();
+            assert_eq!(exchange(folder.path(), line, request.as_bytes(), reply.len()), reply.as_bytes());
+        }
     }
 
     #[test]

@@ -5,10 +5,10 @@ use std::time::{Duration, SystemTime};
 
 use serde_json::{Value, json};
 
-#[derive(Default)]
 pub struct Panel {
     /// Real time since the start, for timers that `speed` doesn't scale.
     pub now: Duration,
+    speed: f64,
     forced: BTreeMap<String, f64>,
     log: Vec<Entry>,
 }
@@ -30,7 +30,23 @@ pub struct Entry {
     cause: Cause,
 }
 
+#[cfg(test)]
+impl Default for Panel {
+    fn default() -> Self {
+        Self::new(1.0)
+    }
+}
+
 impl Panel {
+    pub fn new(speed: f64) -> Self {
+        Self { now: Duration::ZERO, speed, forced: BTreeMap::new(), log: Vec::new() }
+    }
+
+    /// How long this many process seconds take.
+    pub fn real_time(&self, process_s: f64) -> Duration {
+        Duration::from_secs_f64(process_s / self.speed)
+    }
+
     /// What an instrument reports for `channel`, having measured `measured`.
     pub fn report(&self, channel: &str, measured: f64) -> f64 {
         self.forced.get(channel).copied().unwrap_or(measured)

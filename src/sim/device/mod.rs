@@ -5,9 +5,16 @@
 pub mod alicat;
 pub mod analog_input;
 pub mod eurotherm;
+pub mod ika;
+pub mod julabo;
+pub mod keithley;
+pub mod mettler;
 pub mod modbus;
+pub mod new_era;
 pub mod pfeiffer;
 pub mod relay_board;
+pub mod rigol;
+mod scpi;
 pub mod spectrometer;
 pub mod temperature_loop;
 
@@ -61,8 +68,29 @@ fn command_text(request: &[u8]) -> String {
     String::from_utf8_lossy(request.trim_ascii()).to_ascii_uppercase()
 }
 
+/// A command's first word and the rest, which may be empty.
+fn split_at_blank(command: &str) -> (&str, &str) {
+    command.split_once(' ').map_or((command, ""), |(word, rest)| (word, rest.trim_start()))
+}
+
+/// Rust writes `+1.7377E0` where instruments write `+1.7377E+00`.
+fn scientific(value: f64, decimals: usize) -> String {
+    let text = format!("{value:+.decimals$E}");
+    let Some((mantissa, exponent)) = text.split_once('E') else { return text };
+    format!("{mantissa}E{:+03}", exponent.parse().unwrap_or(0))
+}
+
 /// The device's reply as text, which is empty if it kept silent.
 #[cfg(test)]
 fn say(device: &mut dyn Device, panel: &mut Panel, request: &str) -> String {
     device.answer(request.as_bytes(), panel).map(|reply| String::from_utf8(reply.bytes).unwrap()).unwrap_or_default()
+}
+
+/// Checks that each request in turn gets its reply.
+#[cfg(test)]
+#[track_caller]
+fn converse(device: &mut dyn Device, panel: &mut Panel, exchanges: &[(&str, &str)]) {
+    for (request, reply) in exchanges {
+        assert_eq!(say(device, panel, request), *reply, "{request:?}");
+    }
 }

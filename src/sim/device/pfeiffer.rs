@@ -3,7 +3,7 @@
 
 use fastrand::Rng;
 
-use super::{Channel, Device, Reply, command_text};
+use super::{Channel, Device, Reply, command_text, scientific};
 use crate::sim::panel::{Cause, Panel};
 use crate::sim::signal::noise;
 
@@ -75,7 +75,7 @@ impl Pfeiffer {
         match query {
             Query::Pressure => {
                 let measured = self.pressure_mbar * (1.0 + noise(&mut self.rng, RELATIVE_NOISE));
-                format!("0,{}", scientific(panel.report(&self.channel(), measured) * UNITS[self.unit]))
+                format!("0,{}", scientific(panel.report(&self.channel(), measured) * UNITS[self.unit], 4))
             }
             Query::BothPressures => format!("{},{NO_SENSOR}", self.data(Query::Pressure, panel)),
             Query::Unit => self.unit.to_string(),
@@ -87,13 +87,6 @@ impl Pfeiffer {
     fn channel(&self) -> String {
         format!("{}.pressure", self.name)
     }
-}
-
-/// Rust writes `+1.7377E0` where the controller writes `+1.7377E+00`.
-fn scientific(value: f64) -> String {
-    let text = format!("{value:+.4E}");
-    let Some((mantissa, exponent)) = text.split_once('E') else { return text };
-    format!("{mantissa}E{:+03}", exponent.parse().unwrap_or(0))
 }
 
 impl Device for Pfeiffer {

@@ -1,10 +1,10 @@
 //! A Raman spectrometer with a SCPI-style protocol of this project's own. No real model speaks it.
 
-use std::collections::VecDeque;
 use std::time::Duration;
 
 use fastrand::Rng;
 
+use super::scpi::{self, ErrorQueue};
 use super::{Channel, Device, Reply, command_text};
 use crate::sim::panel::Panel;
 use crate::sim::signal::noise;
@@ -18,10 +18,6 @@ const POINTS: u32 = 441;
 /// Counts at the first shift, and their rise per cm⁻¹.
 const BACKGROUND: [f64; 2] = [200.0, 0.5];
 
-const MAX_ERRORS: usize = 10;
-const NO_ERROR: &str = "0,\"No error\"";
-const UNDEFINED_HEADER: &str = "-113,\"Undefined header\"";
-
 /// A Lorentzian line of the sample, in cm⁻¹ and counts.
 pub struct Band {
     pub centre: f64,
@@ -33,13 +29,13 @@ pub struct Spectrometer {
     pub sample: Vec<Band>,
     /// Set by each measurement, for the rig to clear.
     pub has_measured: bool,
-    errors: VecDeque<&'static str>,
+    errors: ErrorQueue,
     rng: Rng,
 }
 
 impl Spectrometer {
     pub fn new(rng: Rng) -> Self {
-        Self { sample: Vec::new(), has_measured: false, errors: VecDeque::new(), rng }
+        Self { sample: Vec::new(), has_measured: false, errors: ErrorQueue::default(), rng }
     }
 
     fn measure(&mut self) -> String {
@@ -58,22 +54,12 @@ impl Spectrometer {
 
 impl Device for Spectrometer {
     fn answer(&mut self, request: &[u8], _panel: &mut Panel) -> Option<Reply> {
-        let (line, delay) = match command_text(request).trim_start_matches(':') {
-            "*IDN?" => (IDENTITY.into(), Duration::ZERO),
-            "MEAS:SPEC?" => (self.measure(), EXPOSURE),
-            "SYST:ERR?" => (self.errors.pop_front().unwrap_or(NO_ERROR).into(), Duration::ZERO),
-            "*CLS" => {
-                self.errors.clear();
-                return None;
-            }
-            "" => return None,
-            _ => {
-                self.errors.push_back(UNDEFINED_HEADER);
-                self.errors.truncate(MAX_ERRORS);
-                return None;
-            }
+        let (outcome, delay) = match scpi::split(&command_text(request)).0 {
+            "*IDN?" => (Ok(Some(IDENTITY.into())), Duration::ZERO),
+            "MEAS:SPEC?" => (Ok(Some(self.measure())), EXPOSURE),
+            header => (self.errors.obey(header), Duration::ZERO),
         };
-        Some(Reply { bytes: (line + "\n").into(), delay })
+        Some(Reply { bytes: (self.errors.sift(outcome)? + "\n").into(), delay })
     }
 
     fn channels(&self) -> Vec<Channel> {

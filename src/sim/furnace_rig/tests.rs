@@ -1,23 +1,14 @@
 //! The rig as a host meets it, frame by frame, with the clock in the test's hands.
 
-use std::time::Duration;
-
 use serde_json::{Map, Value};
 
 use super::*;
 use crate::analysis::{Analysis, Class};
-use crate::sim::bench::Bench;
-use crate::sim::device::modbus::with_crc;
-
-struct Host {
-    bench: Bench,
-    now: Duration,
-}
+use crate::sim::host::{Host, assert_near};
 
 impl Host {
     fn new() -> Self {
-        let mut seeds = Rng::with_seed(1);
-        Self { bench: Bench::new(Box::new(FurnaceRig::new(&mut seeds)), 1.0, seeds), now: Duration::ZERO }
+        Self::of(FurnaceRig::new)
     }
 
     /// With argon flowing and the contactor closed.
@@ -29,35 +20,9 @@ impl Host {
         host
     }
 
-    fn say(&mut self, cable: &Cable, text: &str) -> Option<Vec<u8>> {
-        self.bench.exchange(cable, text.into()).map(|reply| reply.bytes)
-    }
-
-    fn write(&mut self, cable: &Cable, function: u8, address: u16, value: u16) {
-        let frame = with_crc([[1, function], address.to_be_bytes(), value.to_be_bytes()].concat());
-        assert_eq!(self.bench.exchange(cable, frame.clone()).unwrap().bytes, frame);
-    }
-
-    fn switch(&mut self, relay: usize, on: bool) {
-        self.write(&RELAYS, 5, relay as u16, if on { 0xFF00 } else { 0 });
-    }
-
     fn heat(&mut self, target_c: u16, c_per_min: u16) {
         self.write(&FURNACE, 6, 35, 10 * c_per_min);
         self.write(&FURNACE, 6, 2, 10 * target_c);
-    }
-
-    fn fault(&mut self, name: &str) {
-        self.bench.set_fault(name, true, None).unwrap();
-    }
-
-    fn wait(&mut self, seconds: u64) {
-        self.now += Duration::from_secs(seconds);
-        self.bench.advance_to(self.now);
-    }
-
-    fn get(&mut self, name: &str) -> f64 {
-        self.bench.state()[name].as_f64().unwrap()
     }
 
     fn reach(&mut self, target_c: u16) {
@@ -76,7 +41,7 @@ impl Host {
     }
 
     fn analyse(&mut self) -> Map<String, Value> {
-        let reply = String::from_utf8(self.say(&SPECTROMETER, "MEAS:SPEC?\n").unwrap()).unwrap();
+        let reply = self.ask(&SPECTROMETER, "MEAS:SPEC?\n");
         let numbers: Vec<f64> = reply.trim_end().split(',').map(|number| number.parse().unwrap()).collect();
         let classes = (1..).zip([19.0, 21.6, 23.3, 24.2, 25.0]).map(|(value, spacing)| Class { value, spacing });
         let analysis = Analysis::PeakSpacing {
@@ -88,11 +53,6 @@ impl Host {
         };
         analysis.run(numbers.as_chunks().0).unwrap()
     }
-}
-
-#[track_caller]
-fn assert_near(value: f64, expected: f64, tolerance: f64) {
-    assert!((value - expected).abs() <= tolerance, "{value} is not within {tolerance} of {expected}");
 }
 
 #[test]
