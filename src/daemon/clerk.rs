@@ -235,7 +235,8 @@ impl Clerk {
         let world = World {
             now: Timestamp::now(),
             boot: self.boot.trim(),
-            reading: &|channel| senses.value(channel),
+            instant: senses.now,
+            reading: &|channel| senses.sample(channel).ok().map(|it| session::Sample { value: it.value, at: it.at }),
             era: snapshot.era,
             last_trip: snapshot.last_trip.as_ref().map(ToString::to_string),
             latched_by: snapshot.latched.first().map(|trip| trip.name.as_str()),

@@ -4,6 +4,7 @@
 
 mod rehearsal;
 mod token;
+mod wear;
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -13,7 +14,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::token::{Grant, TokenKey};
 use crate::hcp::{self, PeerId, ReasonCode, Rejection, Risk, Task};
-use crate::procedure::{self, Call, Program};
+use crate::procedure::{self, Call, Op, Program};
 pub use crate::rules::Refusal;
 pub use crate::rules::envelope::describe as envelope;
 use crate::rules::risk;
@@ -190,7 +191,7 @@ pub fn assess_for_anyone(
     let risk = if is_unattended { touched.raised() } else { touched }
         .max(capability.risk_floor.unwrap_or(capability.risk_ceiling));
 
-    rehearsal::rehearse(site, &program).map_err(|violation| {
+    rehearsal::rehearse(site, &program).and_then(|()| wear::check(site, &program)).map_err(|violation| {
         Rejection::new(ReasonCode::SafetyViolation, violation)
             .at(risk)
             .suggesting("change the request to keep within that; the limits can't be relaxed")
@@ -208,6 +209,11 @@ pub fn assess_for_anyone(
     }
     let needs_approval = risk == Risk::R5 || capability.requires_human_approval && risk >= Risk::R3;
     Ok(Assessment { program, risk, needs_approval, outputs, hazards, max_duration: capability.max_duration.0 })
+}
+
+/// Names the step of the plan in which a fault lies.
+fn blame(program: &Program, op: &Op, fault: String) -> String {
+    format!("step {}, {}: {fault}", op.step + 1, program.calls[op.step].skill)
 }
 
 /// Whether work with these hazards would reach into unattended hours, which raises its risk by a level.

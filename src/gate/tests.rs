@@ -2,6 +2,7 @@ use serde_json::{Value, json};
 
 use super::*;
 use crate::hcp::DataClass;
+use crate::site::skill::trial;
 use crate::site::{MAIN_FILE, example};
 
 /// Monday at noon.
@@ -74,6 +75,62 @@ fn what_the_guard_would_stop_halfway_is_refused_whole() {
         );
     }
     judge(&site, &task(&[argon(50), hydrogen(10), hours(1), ("gas_off", json!({}))]), NOON).unwrap();
+}
+
+/// Why the gate finds these steps unsafe, if it does.
+fn violation(steps: &str, edits: &[(&str, &str, &str)]) -> Option<String> {
+    let rejection = judge(&trial::load(steps, edits).unwrap(), &task(&[("trial", json!({}))]), NOON).err()?;
+    assert_eq!(rejection.reason_code, ReasonCode::SafetyViolation, "{rejection:?}");
+    Some(rejection.reason_message)
+}
+
+#[test]
+fn a_plan_must_be_sound_whichever_way_its_conditions_and_branches_go() {
+    for (steps, cause) in [
+        ("MAYBE Ar_on] }, H2_on", Some("needs argon.flow")),
+        ("Ar_on, H2_on, MAYBE H2_off] }, Ar_off", Some("needs argon.flow")),
+        ("Ar_on, MAYBE Ar_off] }, H2_on", Some("needs argon.flow")),
+        ("{ repeat = 3, until = 'gauge.pressure < 1', steps = [Ar_on] }, H2_on", Some("needs argon.flow")),
+        ("Ar_on, H2_on, 9h, MAYBE H2_off] }, H2_on, 9h", Some("hydrogen_run_time")),
+        ("MAYBE { set = 'argon.setpoint', to = '501 sccm' }] }", Some("its limits are")),
+        ("MAYBE Ar_on, H2_on] }, { set = 'pump.running', to = 'on' }, H2_off, Ar_off", None),
+        ("{ parallel = [[Ar_on], [9h, H2_on]] }", Some("needs argon.flow")),
+        ("Ar_on, H2_on, { parallel = [[H2_off], [9h, Ar_off]] }", Some("needs argon.flow")),
+        ("Ar_on, { parallel = [[9h], [H2_on]] }, 9h", Some("hydrogen_run_time")),
+        ("Ar_on, { parallel = [[H2_on, 9h, H2_off], [9h]] }, Ar_off", None),
+        ("{ parallel = [[Ar_on], [9h]] }, H2_on", None),
+    ] {
+        let written = [
+            ("MAYBE", "{ if = 'gauge.pressure < 1', steps = ["),
+            ("Ar_on", "{ call = 'flow_argon', with.flow = '50 sccm' }"),
+            ("Ar_off", "{ call = 'flow_argon', with.flow = '0 sccm' }"),
+            ("H2_on", "{ call = 'flow_hydrogen', with.flow = '1 sccm' }"),
+            ("H2_off", "{ call = 'flow_hydrogen', with.flow = '0 sccm' }"),
+            ("9h", "{ hold = '9 h' }"),
+        ];
+        let found =
+            violation(&written.iter().fold(steps.to_owned(), |steps, (short, long)| steps.replace(short, long)), &[]);
+        assert!(
+            found.as_ref().map(|found| cause.is_some_and(|cause| found.contains(cause))) == cause.map(|_| true),
+            "{steps}: {found:?}"
+        );
+    }
+}
+
+#[test]
+fn an_output_may_change_only_as_often_in_a_day_as_its_memory_allows() {
+    let budget = [("instruments/waveshare-relay-d.toml", "relay_4 = {", "relay_4 = { writes_per_day = 4,")];
+    let cycles = |count: u32, pause: &str| {
+        let set = |to| format!("{{ set = 'pump.running', to = '{to}' }}");
+        violation(
+            &format!("{{ repeat = {count}, steps = [{0}, {0}, {1}, {{ {pause} }}] }}", set("on"), set("off")),
+            &budget,
+        )
+    };
+    assert_eq!(cycles(2, "hold = '1 s'"), None);
+    assert!(cycles(3, "hold = '11 h'").unwrap().contains("pump.running would change more than the 4 times a day"));
+    assert_eq!(cycles(5, "hold = '12 h'"), None);
+    assert!(cycles(3, "if = 'gauge.pressure < 1', hold = '12 h'").is_some());
 }
 
 #[test]

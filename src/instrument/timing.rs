@@ -53,7 +53,7 @@ fn outputs_on_bus_of<'a>(site: &'a Site, instrument: &'a Instrument) -> impl Ite
 
 /// How long each read that a skill can ask for takes.
 fn reads_on_bus_of<'a>(site: &'a Site, instrument: &'a Instrument) -> impl Iterator<Item = Duration> {
-    site.skills.values().flat_map(|skill| &skill.steps).filter_map(|step| match &step.action {
+    site.skills.values().flat_map(|skill| skill.all_steps()).filter_map(|step| match &step.action {
         Action::Read { channel, .. } if site.rig.instrument_of(channel).bus == instrument.bus => {
             Some(read_time(site, &site.rig.channels[channel]))
         }

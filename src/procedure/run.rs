@@ -1,33 +1,32 @@
-//! The interpreter. Its whole state is one small value, which is the checkpoint.
+//! The interpreter. Its whole state is one value, which is the checkpoint.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
+use std::ops::Range;
 use std::time::Duration;
 
-use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value as Json, json};
+use serde_json::{Map, Value as Json};
 
-use super::{Op, OpKind, Program};
+use super::cursor::Cursor;
+use super::finding::Finding;
+use super::standing::Standing;
+use super::{Bench, Op, OpKind, Program};
 use crate::site::Site;
 use crate::site::driver::Value;
-use crate::site::units::Time;
-
-/// Real time that every wait is allowed, since polling doesn't speed up with a simulation.
-const MIN_PATIENCE: Duration = Duration::from_secs(15);
-
-/// A channel's present value, if it can be believed.
-pub type Reading<'a> = &'a dyn Fn(&str) -> Option<f64>;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Run {
-    /// The index of the operation under way.
-    pub next: usize,
-    /// Process time that the present hold has spent in band.
-    pub held_s: f64,
-    /// Real time for which the present operation has been waiting without progress.
-    waited: Duration,
-    /// After an interruption: the writes still to be repeated, and then a wait for the bands.
-    restoring: Option<VecDeque<(String, f64)>>,
+    /// While there are branches, it waits at their join.
+    #[serde(flatten)]
+    pub(super) trunk: Cursor,
+    #[serde(default)]
+    pub(super) branches: Vec<Cursor>,
+    /// The operations that conditions have passed over.
+    #[serde(default)]
+    skipped: Vec<Range<usize>>,
+    /// After an interruption: the writes that the trunk must still repeat, and then a wait for the bands.
+    pub(super) restoring: Option<VecDeque<(String, f64)>>,
+    /// The last reading of each name, and what analyses made of them.
     pub outputs: Map<String, Json>,
 }
 
@@ -44,343 +43,223 @@ pub enum Need {
     Confirmation {
         prompt: String,
     },
+    /// Or the answer to what it has asked for.
     Time,
     /// It has ended.
     Nothing,
 }
 
-/// What a read brought.
-pub struct Finding {
-    pub name: String,
-    /// What it added to the outputs, or why its analysis failed.
-    pub data: Result<Json, String>,
-    /// A series as a file's name and contents.
-    pub table: Option<(String, String)>,
-}
-
-/// An output that the operations so far have left on.
-struct Held {
-    value: f64,
-    is_settled: bool,
-}
-
 impl Run {
     /// Lets `elapsed` real time pass, and goes as far as it can without help.
-    pub fn advance(
-        &mut self,
-        program: &Program,
-        site: &Site,
-        reading: Reading,
-        mut elapsed: Duration,
-    ) -> Result<Need, String> {
-        self.waited += elapsed;
+    pub fn advance(&mut self, program: &Program, bench: Bench, mut elapsed: Duration) -> Result<(), String> {
         if let Some(writes) = &self.restoring {
-            if let Some((channel, value)) = writes.front().cloned() {
-                return Ok(Need::Write { channel, value });
-            }
-            if !self.keeps_bands(program, site, reading)? {
-                return Ok(Need::Time);
+            self.trunk.waited += elapsed;
+            if !writes.is_empty() || !self.trunk.keeps_bands(&self.standing(program, bench.site), bench)? {
+                return Ok(());
             }
             (self.restoring, elapsed) = (None, Duration::ZERO);
         }
-        while let Some(op) = program.ops.get(self.next) {
+        loop {
+            for lane in 0..self.lanes().len() {
+                self.follow(lane, program, bench, elapsed)?;
+            }
+            elapsed = Duration::ZERO;
+            if self.branches.is_empty() {
+                let Some(Op { kind: OpKind::Fork { branches, join }, .. }) = self.trunk.op(program) else {
+                    return Ok(());
+                };
+                self.branches = branches.iter().map(Cursor::on).collect();
+                self.trunk.go_to(*join);
+            } else if self.branches.iter().all(|branch| branch.op(program).is_none()) {
+                self.branches.clear();
+            } else {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Moves one cursor on, up to the first operation that isn't over.
+    fn follow(&mut self, lane: usize, program: &Program, bench: Bench, mut elapsed: Duration) -> Result<(), String> {
+        let site = bench.site;
+        self.lanes_mut()[lane].waited += elapsed;
+        while let Some(op) = self.lanes()[lane].op(program) {
+            let mut after = self.lanes()[lane].next + 1;
             let is_over = match &op.kind {
-                OpKind::Set { channel, value } => return Ok(Need::Write { channel: channel.clone(), value: *value }),
-                OpKind::Read { channel, .. } => return Ok(Need::Read { channel: channel.clone() }),
-                OpKind::Ask { prompt } => return Ok(Need::Confirmation { prompt: prompt.clone() }),
-                OpKind::Settle { channel, target, within_s } => {
-                    let miss = out_of_band(site, reading, channel, *target);
-                    self.has_come(miss, site, *within_s)?
+                OpKind::Set { .. } | OpKind::Read { .. } | OpKind::Ask { .. } | OpKind::Fork { .. } => false,
+                OpKind::Fail { message } => return Err(message.clone()),
+                OpKind::Settle { channel, within_s } => {
+                    let miss = self.standing(program, site).out_of_band(channel, bench);
+                    self.lanes()[lane].has_come(miss, site, *within_s)?
                 }
-                OpKind::WaitUntil { condition, params, within_s } => {
-                    let holds = condition.holds(|name| params.get(name).copied().or_else(|| reading(name)));
-                    self.has_come((holds != Ok(true)).then(|| format!("`{condition}` doesn't hold")), site, *within_s)?
+                OpKind::WaitUntil { condition, within_s } => {
+                    let cursor = &mut self.lanes_mut()[lane];
+                    let miss =
+                        (cursor.sees(condition, bench) != Ok(true)).then(|| format!("`{condition}` doesn't hold"));
+                    cursor.has_come(miss, site, *within_s)?
                 }
                 OpKind::Hold { duration_s } => {
-                    if self.keeps_bands(program, site, reading)? {
-                        self.held_s += elapsed.as_secs_f64() * site.speed();
+                    let standing = self.standing(program, site);
+                    let cursor = &mut self.lanes_mut()[lane];
+                    if cursor.keeps_bands(&standing, bench)? {
+                        cursor.held_s += elapsed.as_secs_f64() * site.speed();
                     }
-                    self.held_s >= *duration_s
+                    cursor.held_s >= *duration_s
+                }
+                OpKind::Skip { condition, when, to } => {
+                    let outcome = self.lanes_mut()[lane].decide(condition, bench)?;
+                    if outcome == Some(*when) {
+                        self.skipped.push(after..*to);
+                        after = *to;
+                    }
+                    outcome.is_some()
                 }
             };
             if !is_over {
-                return Ok(Need::Time);
+                break;
             }
-            self.complete();
+            self.lanes_mut()[lane].go_to(after);
             elapsed = Duration::ZERO;
         }
-        Ok(Need::Nothing)
+        Ok(())
     }
 
-    pub fn written(&mut self) {
-        match &mut self.restoring {
-            Some(writes) => (_, self.waited) = (writes.pop_front(), Duration::ZERO),
-            None => self.complete(),
+    /// A write or a read is given once, and must be answered. Each branch may have one under way, but only one a read.
+    pub fn take_need(&mut self, program: &Program) -> Need {
+        if let Some(writes) = &self.restoring {
+            let Some((channel, value)) = writes.front().filter(|_| self.trunk.may_ask()).cloned() else {
+                return Need::Time;
+            };
+            self.trunk.is_asking = true;
+            return Need::Write { channel, value };
+        }
+        let is_reading = self.asker(program, None).is_some();
+        let needs = self.lanes_mut().iter_mut().filter(|cursor| cursor.may_ask()).filter_map(|cursor| {
+            let need = match &cursor.op(program)?.kind {
+                OpKind::Set { channel, value } => Need::Write { channel: channel.clone(), value: *value },
+                OpKind::Read { channel, .. } if !is_reading => Need::Read { channel: channel.clone() },
+                OpKind::Ask { prompt } => Need::Confirmation { prompt: prompt.clone() },
+                _ => return None,
+            };
+            Some((cursor, need))
+        });
+        // Longest wait first, so that a loop of reads can't starve another branch.
+        if let Some((cursor, need)) = needs.min_by_key(|(cursor, _)| std::cmp::Reverse(cursor.waited)) {
+            cursor.is_asking = !matches!(need, Need::Confirmation { .. });
+            return need;
+        }
+        if self.present(program).is_some() { Need::Time } else { Need::Nothing }
+    }
+
+    pub fn written(&mut self, program: &Program, channel: &str) {
+        if let Some(writes) = &mut self.restoring {
+            writes.pop_front();
+            self.trunk.begin_again();
+        } else if let Some(cursor) = self.asker(program, Some(channel)) {
+            cursor.complete();
         }
     }
 
-    /// The guard is holding a write back. Fails once that has lasted longer than any purge or warm-up.
-    pub fn held_back(&self, reason: &str, site: &Site) -> Result<(), String> {
-        let purge = site.profile.permissives.values().map(|rule| site.real(rule.held_for.0)).max();
-        let warm_up = site.profile.sensors.values().map(|sensor| sensor.warm_up.0).max();
-        let patience = purge.unwrap_or_default() + warm_up.unwrap_or_default() + MIN_PATIENCE;
-        if self.waited > patience { Err(format!("after {}, {reason}", Time(self.waited))) } else { Ok(()) }
+    /// The guard is holding back the write to this channel, or else the read. Fails if that has lasted too long.
+    pub fn held_back(
+        &mut self,
+        program: &Program,
+        site: &Site,
+        written: Option<&str>,
+        reason: String,
+    ) -> Result<(), String> {
+        let cursor = if self.restoring.is_some() { Some(&mut self.trunk) } else { self.asker(program, written) };
+        cursor.map_or(Ok(()), |cursor| cursor.hold_back(reason, site))
     }
 
     pub fn confirmed(&mut self, program: &Program) {
-        if matches!(program.ops.get(self.next), Some(Op { kind: OpKind::Ask { .. }, .. })) {
-            self.complete();
+        if matches!(self.trunk.op(program), Some(Op { kind: OpKind::Ask { .. }, .. })) {
+            self.trunk.complete();
         }
     }
 
-    /// Takes the value that [`Need::Read`] asked for. The last reading of a name is the output of that name.
-    pub fn measured(&mut self, program: &Program, site: &Site, value: Value) -> Option<Finding> {
-        let Op { step, kind: OpKind::Read { channel, name, analysis }, .. } = program.ops.get(self.next)? else {
-            return None;
-        };
-        let channel = &site.rig.channels[channel];
-        let (results, table) = match value {
-            Value::Number(number) => (Ok(Map::from_iter([(name.clone(), json!(number))])), None),
-            Value::Series(points) => {
-                let earlier = program.ops[..self.next]
-                    .iter()
-                    .filter(|op| matches!(&op.kind, OpKind::Read { name: other, .. } if other == name));
-                let file = format!("{name}-{}.csv", earlier.count() + 1);
-                let results = analysis.as_ref().map_or(Ok(Map::new()), |analysis| analysis.run(&points));
-                let results = results.map(|results| results.into_iter().chain([(name.clone(), json!(file))]).collect());
-                (results, Some((file, table(&channel.spec, &points))))
-            }
-        };
-        let data = results.map(|results: Map<_, _>| {
-            let entry = json!({"step": step + 1, "name": name, "value": results[name], "unit": channel.unit});
+    /// Takes the value that [`Need::Read`] asked for, when the task has run for `elapsed_s`.
+    pub fn measured(&mut self, program: &Program, site: &Site, value: Value, elapsed_s: f64) -> Option<Finding> {
+        let cursor = self.asker(program, None)?;
+        let finding = Finding::of(program, cursor.next, site, value, elapsed_s)?;
+        if let Ok(results) = &finding.results {
+            cursor.complete();
             self.outputs.extend(results.clone());
-            if let Json::Array(readings) = self.outputs.entry("readings").or_insert(json!([])) {
-                readings.push(entry);
-            }
-            self.complete();
-            results.into()
-        });
-        Some(Finding { name: name.clone(), data, table })
+        }
+        Some(finding)
     }
 
     /// The rig has been made safe under it, so it must set its outputs again, in the order in which they came on.
-    pub fn interrupt(&mut self, program: &Program, site: &Site) {
-        let writes = self.held(program, site).into_iter().map(|(channel, held)| (channel.to_owned(), held.value));
-        (self.restoring, self.waited) = (Some(writes.collect()), Duration::ZERO);
+    ///
+    /// What can't be repeated is taken as done. Those outputs are given back if it may have been lost or cut short.
+    #[must_use]
+    pub fn interrupt<'p>(&mut self, program: &'p Program, site: &Site) -> BTreeSet<&'p str> {
+        let off = |output: &str| site.profile.outputs[output].off();
+        let is_repeatable = |output: &str| site.rig.channels[output].spec.repeatable;
+        let mut in_doubt = BTreeSet::new();
+        if self.restoring.is_none() {
+            for cursor in self.lanes_mut().iter_mut().filter(|cursor| cursor.is_asking) {
+                let write = cursor.op(program).and_then(Op::write);
+                if let Some((output, _)) =
+                    write.filter(|&(output, value)| !is_repeatable(output) && value != off(output))
+                {
+                    in_doubt.insert(output);
+                    cursor.complete();
+                }
+            }
+        }
+        self.branches.iter_mut().chain([&mut self.trunk]).for_each(Cursor::begin_again);
+
+        let mut writes = VecDeque::new();
+        for (output, value) in self.standing(program, site).outputs() {
+            // Unlike a dose, a tare is over at once, and so has no hazard and is never switched off.
+            let lasts = || {
+                site.profile.outputs[output].hazard.is_some()
+                    || program.writes().any(|write| write == (output, off(output)))
+            };
+            if is_repeatable(output) {
+                writes.push_back((output.to_owned(), value));
+            } else if lasts() {
+                in_doubt.insert(output);
+            }
+        }
+        self.restoring = Some(writes);
+        in_doubt
     }
 
     pub fn to_restore(&self) -> impl Iterator<Item = &str> {
         self.restoring.iter().flatten().map(|(channel, _)| channel.as_str())
     }
 
-    /// An estimate, in process time.
-    pub fn remaining_s(&self, program: &Program) -> f64 {
-        (program.ops.iter().skip(self.next).map(|op| op.takes_s).sum::<f64>() - self.held_s).max(0.0)
+    /// The cursors that are moving: the branches', or else the trunk's.
+    pub(super) fn lanes(&self) -> &[Cursor] {
+        if self.branches.is_empty() { std::slice::from_ref(&self.trunk) } else { &self.branches }
     }
 
-    /// The index of the call under way, or of the last.
-    pub fn step(&self, program: &Program) -> usize {
-        program.ops.get(self.next).or(program.ops.last()).map_or(0, |op| op.step)
+    fn lanes_mut(&mut self) -> &mut [Cursor] {
+        if self.branches.is_empty() { std::slice::from_mut(&mut self.trunk) } else { &mut self.branches }
     }
 
-    pub fn steps_done(&self, program: &Program) -> usize {
-        program.ops.get(self.next).map_or(program.calls.len(), |op| op.step)
+    /// The cursor that awaits the answer to a write to this channel, or else to a read.
+    fn asker(&mut self, program: &Program, written: Option<&str>) -> Option<&mut Cursor> {
+        let writes = |cursor: &Cursor| cursor.op(program).and_then(Op::write).map(|(channel, _)| channel);
+        self.lanes_mut().iter_mut().find(|cursor| cursor.is_asking && writes(cursor) == written)
     }
 
-    pub fn percent(&self, program: &Program, site: &Site) -> f64 {
-        // Each operation counts as a second more, so that a plan of reads makes progress too.
-        let weight = |ops: &[Op]| ops.iter().map(|op| op.takes_s + 1.0).sum::<f64>();
-        let partial = program.ops.get(self.next).map_or(0.0, |op| match op.kind {
-            OpKind::Hold { .. } => self.held_s,
-            _ => op.takes_s.min(self.waited.as_secs_f64() * site.speed()),
-        });
-        (1000.0 * (weight(&program.ops[..self.next]) + partial) / weight(&program.ops).max(1.0)).floor() / 10.0
+    /// The first operation that is still to be completed.
+    pub(super) fn present<'p>(&self, program: &'p Program) -> Option<&'p Op> {
+        self.ahead(program).find_map(|range| program.ops[range].first())
     }
 
-    /// What it is waiting for, in words.
-    pub fn activity(&self, program: &Program, site: &Site, reading: Reading) -> Option<String> {
-        let seconds = |seconds: f64| Time(Duration::from_secs_f64(seconds.round()));
-        let miss = self.first_out_of_band(program, site, reading);
-        match &program.ops.get(self.next)?.kind {
-            _ if self.restoring.is_some() => {
-                Some(miss.map_or("restoring the outputs".into(), |miss| format!("restoring: {miss}")))
-            }
-            OpKind::Settle { channel, target, .. } => out_of_band(site, reading, channel, *target),
-            OpKind::Hold { duration_s } => {
-                let stalled = miss.map(|miss| format!(", not counting while {miss}")).unwrap_or_default();
-                Some(format!("held for {} of {}{stalled}", seconds(self.held_s), seconds(*duration_s)))
-            }
-            OpKind::WaitUntil { condition, .. } => {
-                let now = condition.names().filter_map(|name| Some(site.rig.channels.get(name)?.show(reading(name)?)));
-                Some(format!("waiting until {condition}; now {}", now.collect::<Vec<_>>().join(", ")))
-            }
-            OpKind::Set { .. } | OpKind::Read { .. } | OpKind::Ask { .. } => None,
-        }
+    /// The stretches of the program that it has yet to pass, in order. The last reaches to the end.
+    pub(super) fn ahead(&self, program: &Program) -> impl Iterator<Item = Range<usize>> {
+        self.branches.iter().chain([&self.trunk]).map(move |cursor| cursor.ahead(program))
     }
 
-    fn complete(&mut self) {
-        (self.next, self.held_s, self.waited) = (self.next + 1, 0.0, Duration::ZERO);
-    }
-
-    /// Whether nothing is missing any more. Fails once the wait has run out.
-    fn has_come(&self, missing: Option<String>, site: &Site, within_s: f64) -> Result<bool, String> {
-        let within = Duration::from_secs_f64(within_s);
-        match missing {
-            Some(missing) if self.waited > site.real(within).max(MIN_PATIENCE) => {
-                Err(format!("after {}, {missing}", Time(within)))
-            }
-            missing => Ok(missing.is_none()),
-        }
-    }
-
-    /// Whether the outputs that have settled are still in their bands. They may take as long to return as they had to arrive.
-    fn keeps_bands(&mut self, program: &Program, site: &Site, reading: Reading) -> Result<bool, String> {
-        let allowed = program.ops[..self.next].iter().map(|op| match op.kind {
-            OpKind::Settle { within_s, .. } => within_s,
-            _ => 0.0,
-        });
-        let is_in_band =
-            self.has_come(self.first_out_of_band(program, site, reading), site, allowed.fold(0.0, f64::max))?;
-        if is_in_band {
-            self.waited = Duration::ZERO;
-        }
-        Ok(is_in_band)
-    }
-
-    fn first_out_of_band(&self, program: &Program, site: &Site, reading: Reading) -> Option<String> {
-        let mut settled = self.held(program, site).into_iter().filter(|(_, held)| held.is_settled);
-        settled.find_map(|(channel, held)| out_of_band(site, reading, channel, held.value))
-    }
-
-    fn held<'p>(&self, program: &'p Program, site: &Site) -> IndexMap<&'p str, Held> {
-        let mut held = IndexMap::new();
-        for op in &program.ops[..self.next] {
-            match &op.kind {
-                OpKind::Set { channel, value } if *value == site.profile.outputs[channel].off() => {
-                    _ = held.shift_remove(channel.as_str())
-                }
-                OpKind::Set { channel, value } => {
-                    _ = held.insert(channel.as_str(), Held { value: *value, is_settled: false })
-                }
-                OpKind::Settle { channel, .. } => {
-                    held.get_mut(channel.as_str()).into_iter().for_each(|held| held.is_settled = true)
-                }
-                _ => {}
-            }
-        }
-        held
-    }
-}
-
-/// How an output's reading misses its target, if it does.
-fn out_of_band(site: &Site, reading: Reading, output: &str, target: f64) -> Option<String> {
-    let output = &site.profile.outputs[output];
-    let (name, band) = output.measured_by.as_ref().zip(output.band.as_ref())?;
-    let channel = &site.rig.channels[name];
-    match reading(name) {
-        Some(value) if (value - target).abs() <= band.value => None,
-        Some(value) => Some(format!("{name} is {}, and should be {}", channel.show(value), channel.show(target))),
-        None => Some(format!("{name} has no sound reading")),
-    }
-}
-
-fn table(spec: &crate::site::driver::Channel, points: &[[f64; 2]]) -> String {
-    let heading = |axis, unit: &Option<_>| crate::site::units::heading(axis, unit.as_ref());
-    let rows = points.iter().map(|[x, y]| format!("{x},{y}\n"));
-    std::iter::once(format!("{},{}\n", heading("x", &spec.axis_unit), heading("y", &spec.unit))).chain(rows).collect()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::procedure::{calls_in, compile};
-    use crate::site::example;
-
-    const SECOND: Duration = Duration::from_secs(1);
-
-    fn program(site: &Site, steps: Json) -> Result<Program, String> {
-        compile(site, &calls_in(&steps, site, &site.capabilities["furnace-process"])?)
-    }
-
-    /// Plays a rig whose readings follow their outputs at once, and gives the writes up to the first wait.
-    fn writes(run: &mut Run, program: &Program, site: &Site, rig: &mut IndexMap<String, f64>) -> Vec<String> {
-        let mut writes = Vec::new();
-        loop {
-            let reading = |name: &str| rig.get(site.profile.output_behind(name)?.0).copied();
-            let Need::Write { channel, value } = run.advance(program, site, &reading, Duration::ZERO).unwrap() else {
-                return writes;
-            };
-            writes.push(format!("{channel}={value}"));
-            rig.insert(channel, value);
-            run.written();
-        }
-    }
-
-    #[test]
-    fn a_hold_counts_only_in_band_and_fails_if_the_band_never_returns() {
-        let site = example::site(1.0);
-        let steps = json!([{"skill": "heat_furnace", "args": {"temperature": "873.15 K"}}, {"skill": "wait", "args": {"duration": "1 min"}}]);
-        let (program, mut run) = (program(&site, steps).unwrap(), Run::default());
-        writes(&mut run, &program, &site, &mut IndexMap::new());
-        for (temperature, held_s) in [(Some(604.0), 10.0), (Some(606.0), 10.0), (None, 10.0), (Some(596.0), 20.0)] {
-            assert_eq!(run.advance(&program, &site, &|_| temperature, 10 * SECOND), Ok(Need::Time));
-            assert_eq!(run.held_s, held_s);
-        }
-        let stalled = run.clone().advance(&program, &site, &|_| Some(300.0), 5 * 3600 * SECOND).unwrap_err();
-        assert!(stalled.contains("furnace.temperature is 300 °C"), "{stalled}");
-        assert_eq!(run.advance(&program, &site, &|_| Some(600.0), 40 * SECOND), Ok(Need::Nothing));
-    }
-
-    #[test]
-    fn a_stored_run_restores_argon_before_hydrogen_and_keeps_its_hold() {
-        let site = example::site(1.0);
-        let flow = |gas: &str, flow: u32| json!({"skill": format!("flow_{gas}"), "args": {"flow": flow}});
-        let steps = json!([flow("argon", 50), flow("hydrogen", 10), flow("argon", 100), {"skill": "wait", "args": {"duration": 60}}]);
-        let (program, mut run) = (program(&site, steps).unwrap(), Run::default());
-        writes(&mut run, &program, &site, &mut IndexMap::new());
-        run.held_s = 25.0;
-
-        let mut run: Run = serde_json::from_value(json!(run)).unwrap();
-        run.interrupt(&program, &site);
-        assert_eq!(
-            writes(&mut run, &program, &site, &mut IndexMap::new()).join(" "),
-            "argon_valve.open=1 argon.setpoint=100 hydrogen.held_closed=0 hydrogen_valve.open=1 hydrogen.setpoint=10"
-        );
-        assert_eq!((run.held_s, run.step(&program)), (25.0, 3));
-    }
-
-    #[test]
-    fn nothing_that_the_plan_has_switched_off_is_restored() {
-        let site = example::site(1.0);
-        let steps = json!([
-            {"skill": "flow_argon", "args": {"flow": 50}},
-            {"skill": "flow_hydrogen", "args": {"flow": 5}},
-            {"skill": "gas_off"},
-            {"skill": "wait", "args": {"duration": 60}},
-        ]);
-        let (program, mut run) = (program(&site, steps).unwrap(), Run::default());
-        writes(&mut run, &program, &site, &mut IndexMap::new());
-        run.interrupt(&program, &site);
-        assert_eq!((run.step(&program), run.to_restore().count()), (3, 0));
-    }
-
-    #[test]
-    fn a_bad_step_is_named_with_its_remedy() {
-        let site = example::site(1.0);
-        for (step, complaint) in [
-            (json!({"skill": "heat_furnance"}), "did you mean `heat_furnace`"),
-            (json!({"skill": "grow_mos2"}), "there is no skill"),
-            (json!({"skill": "heat_furnace"}), "`temperature` is missing"),
-            (json!({"skill": "heat_furnace", "args": {"temperature": "5 min"}}), "unit of temperature"),
-            (json!({"skill": "heat_furnace", "args": {"temperature": 500, "rate": 0}}), "at least 0.1"),
-            (json!({"skill": "wait", "args": {"durations": 5}}), "did you mean `duration`"),
-            (json!({"skill": "wait", "args": {"duration": -5}}), "out of range"),
-            (json!({"skill": "wait", "args": {"duration": 1e300}}), "out of range"),
-            (json!({"skill": "wait", "args": {"duration": true}}), "must be a number in s"),
-            (json!("wait"), "a step such as"),
-        ] {
-            let fault = program(&site, json!([{"skill": "gas_off"}, step])).unwrap_err();
-            assert!(fault.starts_with("step 2") && fault.contains(complaint), "{fault}");
-        }
+    pub(super) fn standing<'p>(&self, program: &'p Program, site: &Site) -> Standing<'p> {
+        let mut not_run: Vec<_> = self.ahead(program).chain(self.skipped.iter().cloned()).collect();
+        not_run.sort_by_key(|gap| (gap.start, gap.end));
+        let mut from = 0;
+        let run = not_run.into_iter().flat_map(|gap| &program.ops[std::mem::replace(&mut from, gap.end)..gap.start]);
+        Standing::after(run, site)
     }
 }

@@ -59,7 +59,7 @@ impl Session {
     }
 
     fn check_outputs(&self, turn: &Turn) -> Result<(), String> {
-        let outputs = &self.progress.run.outputs;
+        let outputs = &self.findings();
         let capability = turn.site.capabilities.get(&self.brief.task.capability);
         match capability.and_then(|capability| capability.output_schema.as_ref()) {
             _ if self.is_dry_run() => Ok(()),
@@ -71,7 +71,7 @@ impl Session {
     }
 
     pub fn ask_for_shutdown(&mut self, turn: &mut Turn) {
-        self.working.is_awaiting = false;
+        self.working.is_collecting = false;
         match self.outputs().cloned().collect::<std::collections::BTreeSet<_>>() {
             outputs if outputs.is_empty() => self.shut_down(None, turn),
             outputs => turn.effects.shutdowns.push((self.brief.id, outputs)),
@@ -80,7 +80,7 @@ impl Session {
 
     pub fn shut_down(&mut self, failure: Option<String>, turn: &mut Turn) {
         let Phase::Closing(outcome) = &mut self.progress.phase else { return };
-        if std::mem::replace(&mut self.working.is_awaiting, true) {
+        if std::mem::replace(&mut self.working.is_collecting, true) {
             return;
         }
         // A shutdown that went wrong doesn't spoil the result, but the caller should know of it.
@@ -91,6 +91,7 @@ impl Session {
             self.progress.risk_events.push(problem.clone());
             self.warn("shutdown_problem", problem, turn);
         }
+        self.file_readings(turn);
         turn.effects.actions.push(Action::Collect { session: self.brief.id });
     }
 
@@ -141,7 +142,7 @@ impl Session {
     }
 
     fn result(&self, outcome: &Outcome, artifacts: Vec<Artifact>, turn: &Turn) -> Option<Body> {
-        let (mut outputs, execution_summary) = (self.progress.run.outputs.clone(), self.summary(turn));
+        let (mut outputs, execution_summary) = (self.findings(), self.summary(turn));
         if turn.site.is_simulated() {
             outputs.insert("simulated".into(), true.into());
         }

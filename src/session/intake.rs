@@ -84,6 +84,7 @@ pub fn submit(
         assessment: None,
         approved_by: None,
         granted: None,
+        earlier_readings: Vec::new(),
     };
     let session = live.entry(brief.id).or_insert(Session::new(brief, new_progress(turn)));
     (session.brief_changed, session.progress_changed) = (true, true);
@@ -110,6 +111,7 @@ fn new_progress(turn: &Turn) -> Progress {
         boot: turn.world.boot.into(),
         sequence: 0,
         run: Run::default(),
+        recent_readings: Vec::new(),
         checkpoints: 0,
         warnings: Vec::new(),
         risk_events: Vec::new(),

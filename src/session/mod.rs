@@ -8,15 +8,19 @@
 //!
 //! `intake` takes commands, `queue` decides who is next, `work` runs a task, `ending` closes it,
 //! `operator` takes people's verbs, `recovery` follows a restart, and `stream` tells the caller.
+//! `readings` keeps what a task reads, for `table` and `plot`.
 
 mod effects;
 mod ending;
 mod intake;
 mod operator;
+mod plot;
 mod queue;
+mod readings;
 mod record;
 mod recovery;
 mod stream;
+mod table;
 #[cfg(test)]
 mod tests;
 mod view;
@@ -24,7 +28,7 @@ mod work;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use indexmap::IndexMap;
 use jiff::Timestamp;
@@ -39,7 +43,8 @@ use self::record::{Phase, Session};
 pub use self::view::View;
 use crate::gate::{Origin, Refusal, TokenKey};
 use crate::hcp::{Abort, Artifact, Rejection, Submission};
-use crate::procedure::{Call, Reading};
+pub use crate::procedure::Sample;
+use crate::procedure::{Bench, Call, Reading};
 use crate::site::Site;
 use crate::site::driver::Value;
 
@@ -86,6 +91,8 @@ pub struct World<'a> {
     pub now: Timestamp,
     /// Differs from one boot of the box to the next.
     pub boot: &'a str,
+    /// The present, on the clock by which readings are dated.
+    pub instant: Instant,
     pub reading: Reading<'a>,
     /// Counts trips.
     pub era: u64,
@@ -117,7 +124,11 @@ struct Turn<'a> {
     effects: Effects,
 }
 
-impl Turn<'_> {
+impl<'a> Turn<'a> {
+    fn bench(&self) -> Bench<'a> {
+        Bench { site: self.site, reading: self.world.reading, now: self.world.instant }
+    }
+
     fn new_id(&mut self) -> Uuid {
         let mut bytes = [0; 16];
         self.random.fill_bytes(&mut bytes);

@@ -12,7 +12,7 @@ use super::Turn;
 use super::effects::{Audit, Change};
 use crate::gate::{Assessment, Grant};
 use crate::hcp::{Artifact, DataClass, ErrorCode, Interruption, Message, PeerId, Rejection, Risk, State, Task};
-use crate::procedure::{Call, Run};
+use crate::procedure::{Call, Measurement, Run};
 
 pub const BRIEFS: &str = "brief/";
 
@@ -48,6 +48,9 @@ pub struct Brief {
     pub approved_by: Option<String>,
     /// Once it is accepted: what it was granted, and its token.
     pub granted: Option<(Grant, String)>,
+    /// Its readings, but for those in `Progress`.
+    #[serde(default)]
+    pub earlier_readings: Vec<Measurement>,
 }
 
 /// The part of a session that each checkpoint rewrites.
@@ -64,6 +67,8 @@ pub struct Progress {
     pub boot: String,
     pub sequence: u64,
     pub run: Run,
+    #[serde(default)]
+    pub recent_readings: Vec<Measurement>,
     pub checkpoints: u64,
     pub warnings: Vec<String>,
     pub risk_events: Vec<String>,
@@ -143,12 +148,10 @@ pub struct Session {
 pub struct Working {
     /// The guard's count of trips when the task took the rig.
     pub era: u64,
-    /// A write, a read or the list of artifacts has been asked for.
-    pub is_awaiting: bool,
+    /// The list of artifacts has been asked for.
+    pub is_collecting: bool,
     /// The rig was made safe under it by a restart, and it hasn't taken it back yet.
     pub must_take_over: bool,
-    /// Why the guard is holding its write back, and when to ask again.
-    pub held_back: Option<(String, Duration)>,
     pub announced_step: Option<usize>,
     /// Each is a value of `Progress::elapsed`.
     pub stored: Duration,

@@ -8,11 +8,13 @@
 //! | | `max_duration` has passed | fails |
 //! | | the site's files now give another plan, or refuse it | fails |
 //! | | the caller set `fail_on_interruption` | fails |
+//! | | a write that can't be repeated was under way, or its output was still on | waits for a person, and goes on without it |
 //! | paused | | stays paused, and restores its outputs when resumed |
 //! | at work | it only reads | resumes |
 //! | | R5, a clock that can't be trusted, or a longer outage than tolerated | waits for a person |
 //! | | otherwise | resumes |
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::Turn;
@@ -87,10 +89,16 @@ impl Session {
             Some(outage) => (outage > tolerated.0)
                 .then(|| format!("the outage of {length} was longer than the {tolerated} tolerated")),
         };
-        self.progress.run.interrupt(&terms.program, site);
+        let check = what_to_check(&self.progress.run.interrupt(&terms.program, site));
         self.working.must_take_over = true;
+        let cause = match &self.progress.phase {
+            _ if was_working => cause.into_iter().chain(check).reduce(|cause, check| format!("{cause}, and {check}")),
+            // Its words from the earlier restart still hold.
+            Phase::Paused(Pause::Outage { .. }) => None,
+            _ => check.inspect(|_| self.record_pause(turn)),
+        };
         match cause {
-            _ if !was_working => {}
+            None if !was_working => {}
             None => self.resume(turn),
             Some(cause) => {
                 self.warn("operator_needed", format!("the task waits for an operator: {cause}"), turn);
@@ -98,4 +106,15 @@ impl Session {
             }
         }
     }
+}
+
+/// Like every reason for a pause, the words hold none of the task's data.
+fn what_to_check(in_doubt: &BTreeSet<&str>) -> Option<String> {
+    let outputs = in_doubt.iter().copied().collect::<Vec<_>>().join(" and ");
+    (!in_doubt.is_empty()).then(|| {
+        format!(
+            "the write to {outputs} may have been lost or cut short, and won't be sent again: check at the instrument \
+             how much was done, then make up the rest by hand and resume, or cancel"
+        )
+    })
 }

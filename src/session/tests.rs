@@ -6,6 +6,7 @@ use serde_json::{Value as Json, json};
 
 use super::*;
 use crate::hcp::{Command, Envelope, State, WaitingFor};
+use crate::site::skill::trial;
 use crate::site::{MAIN_FILE, example};
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -21,6 +22,11 @@ struct Lab {
     busy: BTreeSet<String>,
     records: BTreeMap<String, Json>,
     mail: Vec<Envelope>,
+    files: Vec<effects::File>,
+    /// Every write that reached the rig.
+    writes: Vec<String>,
+    /// Writes to this channel go unanswered.
+    silent: &'static str,
     submitted: u32,
 }
 
@@ -44,6 +50,10 @@ fn reading() -> Json {
     json!({"inputs": {"steps": [step("read_temperature", json!({}))]}})
 }
 
+fn trial_task() -> Json {
+    json!({"inputs": {"steps": [step("trial", json!({}))]}})
+}
+
 fn with(mut task: Json, constraints: Json) -> Json {
     task["constraints"] = constraints;
     task
@@ -51,7 +61,21 @@ fn with(mut task: Json, constraints: Json) -> Json {
 
 impl Lab {
     fn new(edits: &[(&str, &str, &str)]) -> Self {
-        let site = Arc::new(example::load(1.0, edits).unwrap());
+        Self::on(example::load(1.0, edits).unwrap())
+    }
+
+    /// With a task of these steps under way.
+    fn running(steps: &str, edits: &[(&str, &str, &str)], silent: &'static str) -> Self {
+        let mut lab = Self { silent, ..Self::on(trial::load(steps, edits).unwrap()) };
+        lab.submit("alpha", trial_task());
+        if lab.answers().is_empty() {
+            lab.operate(Verb::Approve).unwrap();
+        }
+        lab
+    }
+
+    fn on(site: Site) -> Self {
+        let site = Arc::new(site);
         Self {
             sessions: Sessions::new(site.clone(), TokenKey::new(&[0; 32]), [0; 32]),
             site,
@@ -63,17 +87,25 @@ impl Lab {
             busy: BTreeSet::new(),
             records: BTreeMap::new(),
             mail: Vec::new(),
+            files: Vec::new(),
+            writes: Vec::new(),
+            silent: "",
             submitted: 0,
         }
     }
 
     /// Acts on the sessions, then performs the effects and all that follow from them.
     fn turn<T>(&mut self, act: impl FnOnce(&mut Sessions, &World) -> (T, Effects)) -> T {
-        let reading = |name: &str| self.outputs.get(self.site.profile.output_behind(name)?.0).copied();
+        let instant = Instant::now();
+        let reading = |name: &str| {
+            let (name, output) = self.site.profile.output_behind(name)?;
+            Some(Sample { value: self.outputs.get(name).copied().unwrap_or(output.off()), at: instant })
+        };
         let (last_trip, unavailable) = ((self.era > 0).then(|| "gas_alarm".into()), &IndexMap::new());
         let world = World {
             now: self.now,
             boot: self.boot,
+            instant,
             reading: &reading,
             era: self.era,
             last_trip,
@@ -94,6 +126,7 @@ impl Lab {
                 .chain(effects.strangers_mail)
                 .map(|message| message.envelope),
         );
+        self.files.extend(effects.files);
         let mut inputs = VecDeque::new();
         for (session, outputs) in effects.shutdowns {
             self.outputs.retain(|name, _| !outputs.contains(name));
@@ -102,7 +135,8 @@ impl Lab {
         inputs.extend(effects.actions.into_iter().filter_map(|action| match action {
             Action::Write { session, channel, value, .. } => {
                 self.outputs.insert(channel.clone(), value);
-                Some(Input::Written { session, channel, value, outcome: Ok(()) })
+                self.writes.push(format!("{channel}={value}"));
+                (channel != self.silent).then_some(Input::Written { session, channel, value, outcome: Ok(()) })
             }
             Action::Read { session, .. } => Some(Input::Measured { session, outcome: Ok(Value::Number(21.5)) }),
             Action::Collect { session } => Some(Input::Collected { session, artifacts: Vec::new() }),
@@ -468,4 +502,88 @@ fn unattended_hours_are_judged_on_what_is_left_to_do() {
     lab.start(anneal(5400));
     lab.pass(3600);
     assert!(lab.operate(Verb::Resume).unwrap_err().contains("the task is R5") && lab.outputs.is_empty());
+}
+
+const DOSE: &str = "{ set = 'argon.setpoint', to = 'flow' }, { set = 'pump.running', to = 'on' },
+    { wait_until = 'pump.running == 0', within = '1 h' }, { set = 'pump.running', to = 'off' }, { hold = '10 s' }";
+const TARE: &str = "{ set = 'argon_valve.open', to = 'on' }";
+
+#[test]
+fn an_interrupted_dose_waits_for_a_person_and_is_never_sent_again() {
+    for (silent, was_paused) in [("pump.running", false), ("", false), ("", true)] {
+        let mut lab = Lab::running(DOSE, trial::ONCE_ONLY, silent);
+        if was_paused {
+            lab.operate(Verb::Pause).unwrap();
+        }
+        lab.silent = "";
+        for _ in 0..2 {
+            lab.restart_after(1);
+            let view = lab.views().remove(0);
+            assert!(
+                view.state == State::Paused && view.activity.contains("pump.running may have been lost"),
+                "{view:?}"
+            );
+        }
+        lab.operate(Verb::Resume).unwrap();
+        lab.pass(10);
+        assert_eq!(lab.writes, ["argon.setpoint=30", "pump.running=1", "argon.setpoint=30", "pump.running=0"]);
+        assert_eq!(lab.states(), "PAUSED RUNNING COMPLETED");
+    }
+}
+
+#[test]
+fn a_finished_dose_or_tare_is_no_reason_to_wait_and_is_not_restored() {
+    let mut lab = Lab::running(&format!("{TARE}, {DOSE}"), trial::ONCE_ONLY, "");
+    lab.outputs.remove("pump.running");
+    lab.pass(1);
+    lab.writes.clear();
+    lab.restart_after(1);
+    assert_eq!((lab.states().as_str(), lab.writes.join(" ").as_str()), ("PAUSED RUNNING", "argon.setpoint=30"));
+}
+
+#[test]
+fn only_the_write_that_was_under_way_is_taken_as_done() {
+    let mut lab =
+        Lab::running(&format!("{TARE}, {{ set = 'pump.running', to = 'on' }}"), trial::ONCE_ONLY, "argon_valve.open");
+    lab.restart_after(1);
+    lab.restart_after(1);
+    assert!(lab.views()[0].activity.starts_with("the write to argon_valve.open may"));
+    lab.operate(Verb::Resume).unwrap();
+    assert_eq!(lab.writes, ["argon_valve.open=1", "pump.running=1"]);
+}
+
+#[test]
+fn a_long_series_keeps_checkpoints_small_and_is_filed_whole_even_if_aborted() {
+    let steps = "{ repeat = 500, steps = [{ read = 'gauge.pressure', as = 'pressure' }, { hold = '1 s' }] }";
+    let mut lab = Lab::running(steps, &[], "");
+    lab.pass(200);
+    lab.restart_after(0);
+    lab.pass(99);
+    let checkpoint = lab.records[&progress_key(lab.mail[0].session_id.unwrap())].to_string();
+    assert!(checkpoint.len() < 8000, "{} bytes", checkpoint.len());
+    lab.operate(Verb::Abort).unwrap();
+    let [table, plot] = &lab.files[..] else { panic!("{:?}", lab.files) };
+    let rows = (0..300).map(|second| format!("{second}.000,1,21.5\n"));
+    assert_eq!(table.contents, format!("elapsed (s),step,\"pressure (mbar)\"\n{}", rows.collect::<String>()));
+    assert!(table.name == "readings.csv" && plot.name == "plot.svg" && plot.contents.contains("pressure (mbar)"));
+}
+
+#[test]
+fn a_capability_chooses_its_axes_and_secret_readings_are_sealed() {
+    let steps = "{ repeat = 2, steps = [{ call = 'read_pressure' }, { call = 'read_temperature' }] }";
+    let load = |y: &str| {
+        let plot = format!("plot = {{ x = 'temperature', y = '{y}' }}\nrisk_floor = \"R1\"");
+        trial::load(steps, &[("skills.toml", "risk_floor = \"R1\"", &plot)])
+    };
+    assert!(load("presure").unwrap_err().message.contains("did you mean `pressure`"));
+    let mut lab = Lab::on(load("pressure").unwrap());
+    lab.submit("alpha", reading());
+    assert!(lab.files.is_empty());
+    lab.submit("local", with(trial_task(), json!({"data_classification": "T3"})));
+    assert_eq!(
+        lab.result()["outputs"]["readings"][3],
+        json!({"step": 1, "name": "temperature", "value": 21.5, "unit": "°C"})
+    );
+    assert!(lab.files.iter().all(|file| file.is_secret));
+    assert!(lab.files[1].contents.contains("temperature (°C)") && !lab.files[1].contents.contains("elapsed"));
 }

@@ -46,7 +46,7 @@ impl Session {
             plan: self.plan(site),
             estimated_s: brief.assessment.as_ref().map(|assessment| assessment.program.takes_s()),
             step: brief.granted.as_ref().map(|_| self.step_number()),
-            held_s: self.progress.run.held_s,
+            held_s: self.progress.run.held_s(),
         }
     }
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde_json::json;
 
-use super::effects::{Action, File};
+use super::effects::Action;
 use super::record::{Outcome, Pause, Phase, Session};
 use super::{Refusal, Turn};
 use crate::hcp::{ErrorCode, Event, Interruption, ReasonCode, Rejection, State};
@@ -19,7 +19,6 @@ const WAIT_STORED_EVERY: Duration = Duration::from_secs(60);
 const SAMPLE_EVERY: Duration = Duration::from_secs(1);
 /// In process time, though never more often than samples.
 const REPORT_EVERY: Duration = Duration::from_secs(60);
-const ASK_AGAIN_AFTER: Duration = Duration::from_millis(200);
 /// If the daemon stalls, the readings afterwards say nothing of the time between.
 const MAX_COUNTED_TICK: Duration = Duration::from_secs(1);
 
@@ -97,42 +96,45 @@ impl Session {
 
     /// Takes the task as far as it can go now.
     pub fn work(&mut self, elapsed: Duration, turn: &mut Turn) {
-        let (Phase::Working, Some(assessment), Some((grant, token))) =
-            (&self.progress.phase, &self.brief.assessment, &self.brief.granted)
-        else {
-            return;
-        };
-        if self.working.is_awaiting {
-            return;
-        }
-        let (site, session, before) = (turn.site, self.brief.id, self.progress.run.next);
-        let need = self.progress.run.advance(&assessment.program, site, turn.world.reading, elapsed);
-        let permitted = |write| turn.key.check(site, grant, token, self.progress.elapsed, write);
-        let action = match &need {
-            Ok(Need::Write { .. })
-                if self.working.held_back.as_ref().is_some_and(|(_, until)| self.progress.elapsed < *until) =>
-            {
-                Ok(None)
-            }
-            Ok(Need::Write { channel, value }) => permitted(Some((channel, *value))).map(|()| {
-                Some(Action::Write { session, channel: channel.clone(), value: *value, era: self.working.era })
-            }),
-            Ok(Need::Read { channel }) => {
-                permitted(None).map(|()| Some(Action::Read { session, channel: channel.clone() }))
-            }
-            _ => Ok(None),
-        };
+        let (Phase::Working, Some(assessment)) = (&self.progress.phase, &self.brief.assessment) else { return };
+        let (program, run) = (&assessment.program, &mut self.progress.run);
+        let before = run.position();
+        let advanced = run.advance(program, turn.bench(), elapsed);
         self.progress_changed |=
-            self.progress.run.next != before || self.progress.elapsed >= self.working.stored + CHECKPOINT_EVERY;
-        self.report(need == Ok(Need::Nothing), turn);
-        match (need, action) {
-            (Err(fault), _) => self.fail(ErrorCode::ExecutionError, fault, turn),
-            (_, Err(fault)) => self.fail(ErrorCode::SafetyViolation, fault, turn),
-            (Ok(Need::Nothing), _) => self.end(Outcome::Completed, turn),
-            (Ok(Need::Confirmation { prompt }), _) => self.pause(Pause::Prompt(prompt), turn),
-            (Ok(_), Ok(action)) => {
-                self.working.is_awaiting = action.is_some();
-                turn.effects.actions.extend(action);
+            run.position() != before || self.progress.elapsed >= self.working.stored + CHECKPOINT_EVERY;
+        self.report(turn);
+        match advanced {
+            Ok(()) => self.meet_needs(turn),
+            Err(fault) => self.fail(ErrorCode::ExecutionError, fault, turn),
+        }
+    }
+
+    fn meet_needs(&mut self, turn: &mut Turn) {
+        let (Some(assessment), Some((grant, token))) = (&self.brief.assessment, &self.brief.granted) else { return };
+        let (site, key, session, elapsed) = (turn.site, turn.key, self.brief.id, self.progress.elapsed);
+        let mut requests = Vec::new();
+        loop {
+            let permitted = match self.progress.run.take_need(&assessment.program) {
+                Need::Time => return turn.effects.actions.extend(requests),
+                Need::Nothing => return self.end(Outcome::Completed, turn),
+                Need::Confirmation { prompt } => return self.pause(Pause::Prompt(prompt), turn),
+                Need::Read { channel } => {
+                    key.check(site, grant, token, elapsed, None).map(|()| Action::Read { session, channel })
+                }
+                Need::Write { channel, value } => {
+                    // That it may have been sent must be on disk before it is.
+                    self.progress_changed |= !site.rig.channels[&channel].spec.repeatable;
+                    key.check(site, grant, token, elapsed, Some((&channel, value))).map(|()| Action::Write {
+                        session,
+                        channel,
+                        value,
+                        era: self.working.era,
+                    })
+                }
+            };
+            match permitted {
+                Ok(request) => requests.push(request),
+                Err(fault) => return self.fail(ErrorCode::SafetyViolation, fault, turn),
             }
         }
     }
@@ -147,49 +149,54 @@ impl Session {
                 turn,
             );
         }
-        if let Some(()) = self.answered(outcome, turn) {
-            self.progress.run.written();
+        if let Some(((), assessment)) = self.answered(Some(channel), outcome, turn).zip(self.brief.assessment.as_ref())
+        {
+            self.progress.run.written(&assessment.program, channel);
             self.work(Duration::ZERO, turn);
         }
     }
 
     pub fn measured(&mut self, outcome: Result<Value, Refusal>, turn: &mut Turn) {
-        let Some((value, assessment)) = self.answered(outcome, turn).zip(self.brief.assessment.as_ref()) else {
+        let Some((value, assessment)) = self.answered(None, outcome, turn).zip(self.brief.assessment.as_ref()) else {
             return;
         };
-        let Some(finding) = self.progress.run.measured(&assessment.program, turn.site, value) else { return };
-        let (session, is_secret) = (self.brief.id, self.is_secret());
-        turn.effects.files.extend(finding.table.map(|(name, contents)| File { session, name, contents, is_secret }));
-        match finding.data {
-            Ok(data) => {
-                self.emit(Event::IntermediateResult { result_type: finding.name, data, is_partial: true }, turn)
-            }
-            Err(fault) => {
-                return self.fail(
-                    ErrorCode::ExecutionError,
-                    format!("the analysis of {} failed: {fault}", finding.name),
+        let elapsed_s = self.progress.elapsed.as_secs_f64() * turn.site.speed();
+        let Some(finding) = self.progress.run.measured(&assessment.program, turn.site, value, elapsed_s) else {
+            return;
+        };
+        if let Some((name, contents)) = finding.table {
+            self.file(name, contents, turn);
+        }
+        let name = finding.measurement.name.clone();
+        match finding.results {
+            Ok(results) => {
+                self.keep(finding.measurement);
+                self.emit(
+                    Event::IntermediateResult { result_type: name, data: results.into(), is_partial: true },
                     turn,
                 );
+                self.work(Duration::ZERO, turn);
             }
+            Err(fault) => self.fail(ErrorCode::ExecutionError, format!("the analysis of {name} failed: {fault}"), turn),
         }
-        self.work(Duration::ZERO, turn);
     }
 
-    /// The bench's answer, if it is a good one and still wanted.
-    fn answered<T>(&mut self, outcome: Result<T, Refusal>, turn: &mut Turn) -> Option<T> {
-        if !matches!(self.progress.phase, Phase::Working | Phase::Paused(_)) {
+    /// The bench's answer to a write to this channel, or else to a read, if it is a good one and still wanted.
+    fn answered<T>(&mut self, written: Option<&str>, outcome: Result<T, Refusal>, turn: &mut Turn) -> Option<T> {
+        let (Phase::Working | Phase::Paused(_), Some(assessment)) = (&self.progress.phase, &self.brief.assessment)
+        else {
             return None;
-        }
-        (self.working.is_awaiting, self.working.held_back) = (false, None);
+        };
         match outcome {
             Ok(answer) => {
                 self.progress_changed = true;
                 return Some(answer);
             }
-            Err(Refusal::NotYet(reason)) => match self.progress.run.held_back(&reason, turn.site) {
-                Ok(()) => self.working.held_back = Some((reason, self.progress.elapsed + ASK_AGAIN_AFTER)),
-                Err(fault) => self.fail(ErrorCode::SafetyViolation, fault, turn),
-            },
+            Err(Refusal::NotYet(reason)) => {
+                if let Err(fault) = self.progress.run.held_back(&assessment.program, turn.site, written, reason) {
+                    self.fail(ErrorCode::SafetyViolation, fault, turn);
+                }
+            }
             Err(Refusal::Unsafe(reason)) => self.fail(ErrorCode::SafetyViolation, reason, turn),
             Err(Refusal::Failed(_)) if self.has_tripped(turn) => self.fail_on_trip(turn),
             Err(Refusal::Failed(reason)) => self.fail(ErrorCode::ExecutionError, reason, turn),
@@ -198,7 +205,7 @@ impl Session {
     }
 
     /// Announces a checkpoint after each step, and progress at each step's start and now and then within it.
-    fn report(&mut self, has_ended: bool, turn: &mut Turn) {
+    fn report(&mut self, turn: &mut Turn) {
         let (site, Some(assessment)) = (turn.site, &self.brief.assessment) else { return };
         let (program, run) = (&assessment.program, &self.progress.run);
         let (done, before) = (run.steps_done(program), self.working.announced_step);
@@ -207,11 +214,8 @@ impl Session {
             return;
         }
         let (count, percent) = (program.calls.len(), run.percent(program, site));
-        let progress = program.calls.get(done).filter(|_| !has_ended).map(|call| {
-            let held_back = self.working.held_back.as_ref().map(|(reason, _)| reason.clone());
-            let detail = held_back
-                .or_else(|| run.activity(program, site, turn.world.reading))
-                .map(|detail| format!(": {detail}"));
+        let progress = program.calls.get(done).map(|call| {
+            let detail = run.activity(program, turn.bench()).map(|detail| format!(": {detail}"));
             let message = format!("step {} of {count}, {}{}", done + 1, call.show(site), detail.unwrap_or_default());
             Event::Progress { stage: call.skill.clone(), message, percent }
         });

@@ -1,8 +1,10 @@
 //! Capabilities: what the box offers to callers, and on what terms.
 
+use indexmap::IndexMap;
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::skill::{Action, Skill};
 use super::units::Time;
 use super::{Error, Place, Site};
 use crate::hcp::{self, Risk};
@@ -28,11 +30,21 @@ pub struct Capability {
     pub confirm_unloading: Option<String>,
     pub input_schema: Option<Value>,
     pub output_schema: Option<Value>,
+    /// Without it, each reading is plotted against time.
+    pub plot: Option<Plot>,
     /// Worked requests, for the model's prompt.
     #[serde(default)]
     pub examples: Vec<Example>,
     #[serde(skip)]
     pub place: Place,
+}
+
+/// The readings on a plot's axes, by the names that `read` steps give them.
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Plot {
+    pub x: String,
+    pub y: String,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -54,6 +66,16 @@ impl Capability {
         self.place.key("risk_floor").require(ordered, "the floor is above `risk_ceiling`; lower it")?;
         for (key, schema) in [("input_schema", &self.input_schema), ("output_schema", &self.output_schema)] {
             schema.iter().try_for_each(|schema| self.place.key(key).check(hcp::validator(schema).map(drop)))?;
+        }
+        if let Some(Plot { x, y }) = &self.plot {
+            let names = site.skills.values().flat_map(Skill::all_steps).filter_map(|step| match &step.action {
+                Action::Read { name, .. } => Some((name.clone(), ())),
+                _ => None,
+            });
+            let names: IndexMap<_, _> = names.collect();
+            for name in [x, y] {
+                self.place.key("plot").find("reading", &names, name)?;
+            }
         }
         Ok(())
     }

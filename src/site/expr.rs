@@ -44,6 +44,10 @@ impl Expr {
         self.0.names.iter().map(String::as_str)
     }
 
+    pub fn channels(&self) -> impl Iterator<Item = &str> {
+        self.names().filter(|name| name.contains('.'))
+    }
+
     /// The name that it consists of, if that is all there is to it.
     pub fn as_name(&self) -> Option<&str> {
         self.names().find(|name| *name == self.0.text.trim())

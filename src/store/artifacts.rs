@@ -12,6 +12,8 @@ use crate::files;
 use crate::hcp::Artifact;
 
 const SEALED: &str = ".sealed";
+/// By how a name ends. Any other file, such as one that a crash left half written, isn't an artifact.
+const MEDIA_TYPES: [(&str, &str); 2] = [(".csv", "text/csv"), (".svg", "image/svg+xml")];
 
 pub struct Artifacts {
     pub folder: PathBuf,
@@ -44,7 +46,7 @@ impl Artifacts {
         for entry in entries {
             let stored = entry.file_name().to_string_lossy().into_owned();
             let name = stored.strip_suffix(SEALED).unwrap_or(&stored);
-            if name.ends_with(".csv") {
+            if let Some((_, media_type)) = MEDIA_TYPES.into_iter().find(|(ending, _)| name.ends_with(ending)) {
                 File::open(entry.path()).and_then(|file| file.sync_all()).map_err(Error::at(&entry.path()))?;
                 let contents = self.read(session, name)?;
                 let (uri, checksum) = (
@@ -53,7 +55,7 @@ impl Artifacts {
                 );
                 artifacts.push(Artifact {
                     name: name.into(),
-                    media_type: "text/csv".into(),
+                    media_type: media_type.into(),
                     uri,
                     size_bytes: contents.len() as u64,
                     checksum,
@@ -101,6 +103,15 @@ impl Artifacts {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_sealed_plot_is_listed_with_its_media_type() {
+        let folder = tempfile::tempdir().unwrap();
+        let artifacts = Artifacts { folder: folder.path().into(), sealer: Sealer::new(&[3; 32]) };
+        artifacts.write(Uuid::nil(), "plot.svg", "<svg>\n</svg>", true).unwrap();
+        let listed = artifacts.list(Uuid::nil()).unwrap().remove(0);
+        assert_eq!((&*listed.name, &*listed.media_type, listed.size_bytes), ("plot.svg", "image/svg+xml", 12));
+    }
 
     #[test]
     fn a_line_torn_by_a_crash_is_dropped_whether_or_not_it_is_sealed() {

@@ -120,6 +120,11 @@ pub struct Channel {
     pub resolution: Option<f64>,
     /// The hazard category that any use of this output brings.
     pub hazard: Option<String>,
+    /// `false` if any write but "off" does something once, such as a dose.
+    #[serde(default = "yes")]
+    pub repeatable: bool,
+    /// For a value kept in EEPROM: how many changes tasks may make in a day.
+    pub writes_per_day: Option<u32>,
     pub read: Option<Access>,
     pub write: Option<Access>,
     /// Switches the output on for a number of seconds, timed by the instrument: a watchdog.
@@ -274,4 +279,8 @@ impl Check {
         let read = self.read.as_mut().ok_or_else(|| place.error("say what to `read`"))?;
         place.key("read").check(read.resolve_read(scope))
     }
+}
+
+fn yes() -> bool {
+    true
 }
