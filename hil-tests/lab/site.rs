@@ -35,9 +35,13 @@ pub struct Site {
 
 impl Site {
     pub fn init(options: &[&str]) -> Self {
+        Self::of("cvd-furnace", options)
+    }
+
+    pub fn of(rig: &str, options: &[&str]) -> Self {
         let site =
             Self { folder: tempfile::tempdir().unwrap(), environment: Vec::new(), simulators: None, daemon: None };
-        site.ok(&[&["init", "cvd-furnace"], options].concat());
+        site.ok(&[&["init", rig], options].concat());
         site
     }
 

@@ -148,6 +148,9 @@ impl Clerk {
                 Some(Event::Notice(notice)) => {
                     self.journal.record(&notice, self.secret_at.is_some_and(|at| at.elapsed() < SECRET_FOR))?;
                     self.journal.audit.sync()?;
+                    if let (Notice::Lost { channel, message }, true) = (notice, is_working) {
+                        self.handle(Input::Lost { channel, message })?;
+                    }
                 }
                 Some(Event::StopWork) => is_working = false,
                 Some(Event::Exit(_done)) => return Ok(()),

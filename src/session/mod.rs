@@ -82,6 +82,11 @@ pub enum Input {
         session: Uuid,
         artifacts: Vec<Artifact>,
     },
+    /// An output no longer holds what it was last set to.
+    Lost {
+        channel: String,
+        message: String,
+    },
     /// This much real time has passed.
     Tick(Duration),
 }
@@ -179,6 +184,7 @@ impl Sessions {
                 Input::Measured { session, outcome } => with(session, Box::new(|it| it.measured(outcome, turn))),
                 Input::ShutDown { session, failure } => with(session, Box::new(|it| it.shut_down(failure, turn))),
                 Input::Collected { session, artifacts } => with(session, Box::new(|it| it.collected(artifacts, turn))),
+                Input::Lost { channel, message } => live.values_mut().for_each(|it| it.lost(&channel, &message, turn)),
                 Input::Tick(elapsed) => live.values_mut().for_each(|session| session.tick(elapsed, turn)),
             }
         });

@@ -152,6 +152,8 @@ pub struct Working {
     pub is_collecting: bool,
     /// The rig was made safe under it by a restart, and it hasn't taken it back yet.
     pub must_take_over: bool,
+    /// The outputs that it has set.
+    pub set: std::collections::BTreeSet<String>,
     pub announced_step: Option<usize>,
     /// Each is a value of `Progress::elapsed`.
     pub stored: Duration,

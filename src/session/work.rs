@@ -140,6 +140,7 @@ impl Session {
     }
 
     pub fn written(&mut self, channel: &str, value: f64, outcome: Result<(), Refusal>, turn: &mut Turn) {
+        self.working.set.extend(outcome.is_ok().then(|| channel.into()));
         if !matches!(outcome, Err(Refusal::NotYet(_))) {
             let failure = outcome.as_ref().err().map(Refusal::to_string);
             self.audit(
@@ -153,6 +154,16 @@ impl Session {
         {
             self.progress.run.written(&assessment.program, channel);
             self.work(Duration::ZERO, turn);
+        }
+    }
+
+    /// What the sample went through is no longer known, so the task can't go on.
+    pub fn lost(&mut self, channel: &str, message: &str, turn: &mut Turn) {
+        if matches!(self.progress.phase, Phase::Working | Phase::Paused(_))
+            && self.working.set.contains(channel)
+            && !self.has_tripped(turn)
+        {
+            self.fail(ErrorCode::ExecutionError, message.into(), turn);
         }
     }
 
