@@ -10,3 +10,4 @@ mod lab;
 mod own_failures;
 mod proof;
 mod protocol;
+mod third_party;
