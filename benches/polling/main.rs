@@ -1,0 +1,150 @@
+//! Polls 32 Modbus RTU units on 8 simulated lines as fast as they allow, with the real daemon and with pymodbus.
+//!
+//! ```text
+//! cargo bench --bench polling    the figures, in about a minute
+//! cargo test --bench polling     a short run, to see that it works
+//! ```
+
+#[allow(dead_code, unused_imports, reason = "the tests use more of it")]
+#[path = "../../hil-tests/lab/mod.rs"]
+mod lab;
+mod line;
+
+use std::fs;
+use std::process::{Command, Stdio};
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use nix::unistd::Pid;
+
+use self::lab::{Site, until};
+use self::line::{BAUD, LATENCY, Line};
+
+const BUSES: usize = 8;
+const UNITS_PER_BUS: u8 = 4;
+const UNITS: usize = BUSES * UNITS_PER_BUS as usize;
+/// Of each unit. A channel is one register, and a poll reads all of a unit's in one request.
+const CHANNELS: u16 = 4;
+
+fn main() {
+    let is_benchmark = std::env::args().any(|argument| argument == "--bench");
+    let length = Duration::from_secs(if is_benchmark { 18 } else { 2 });
+    let (ours, theirs, tenfold) = (daemon(CHANNELS, length), pymodbus(CHANNELS, length), daemon(10 * CHANNELS, length));
+
+    println!("{UNITS} units on {BUSES} buses at {BAUD} baud, each answering after {LATENCY:?}, for {length:?}\n");
+    println!("| Client | Channels | Polls a second | Share of the lines' limit | CPU, of one core | Peak memory |");
+    println!("|---|--:|--:|--:|--:|--:|");
+    for (client, figures) in [("labharness", &ours), ("pymodbus", &theirs), ("labharness", &tenfold)] {
+        let Figures { channels, polls_per_second, share, cores, peak_mb } = figures;
+        let (share, cpu) = (100.0 * share, 100.0 * cores);
+        println!("| {client} | {channels} | {polls_per_second:.1} | {share:.1} % | {cpu:.1} % | {peak_mb:.1} MB |");
+    }
+    println!("\nThe daemon reaches {:.1} % of the limit (target: at least 90 %).", 100.0 * ours.share);
+    println!(
+        "Ten times the channels take {:.1} times the CPU ({:.1} times for each poll) and {:.1} times the memory \
+         (target: at most 10).",
+        tenfold.cores / ours.cores,
+        (tenfold.cores / tenfold.polls_per_second) / (ours.cores / ours.polls_per_second),
+        tenfold.peak_mb / ours.peak_mb
+    );
+}
+
+fn daemon(channels: u16, length: Duration) -> Figures {
+    let lines = [(); BUSES].map(|()| Line::open());
+    let mut site = site(&lines, channels);
+    site.start_daemon();
+    let figures = Figures::measure(site.daemon_id(), &lines, channels, length);
+
+    let last = channels - 1;
+    let reading = site.json(&["read", &format!("bus0_unit1.register{last}")]);
+    assert_eq!(reading["value"], f64::from(line::content(1, last)));
+    assert_eq!(site.latched(), [""; 0]);
+    figures
+}
+
+/// Every channel is a sensor, so the guard takes in each reading and watches its age.
+fn site(lines: &[Line], channels: u16) -> Site {
+    let mut driver = format!(
+        "model = 'Registers'\nstatus = 'simulated-only'\nsources = ['line.rs']\n\
+         line = {{ baud = {BAUD}, format = '8N1', timeout = '1 s' }}\nmodbus.max_block = {channels}\n"
+    );
+    driver.extend((0..channels).map(|at| format!("channels.register{at} = {{ unit = 'V', read.holding = {at} }}\n")));
+    let (mut rig, mut profile) = (String::new(), String::from("stale_after = '5 s'\n[sensors]\n"));
+    for (bus, line) in lines.iter().enumerate() {
+        rig += &format!("buses.bus{bus}.port = '{}'\n", line.port);
+        for unit in 1..=UNITS_PER_BUS {
+            let name = format!("bus{bus}_unit{unit}");
+            rig += &format!(
+                "instruments.{name} = {{ driver = 'unit.toml', bus = 'bus{bus}', address = {unit}, poll = '1 ms' }}\n"
+            );
+            profile.extend((0..channels).map(|at| format!("'{name}.register{at}' = {{}}\n")));
+        }
+    }
+    let site = Site::of("blank", &[]);
+    for (name, text) in [("unit.toml", driver), ("rig.toml", rig), ("safety-profiles/blank.toml", profile)] {
+        fs::write(site.path(name), text).unwrap();
+    }
+    site
+}
+
+fn pymodbus(channels: u16, length: Duration) -> Figures {
+    let lines = [(); BUSES].map(|()| Line::open());
+    let mut client = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/venv"))
+        .args(["python", concat!(env!("CARGO_MANIFEST_DIR"), "/benches/polling/poll.py")])
+        .args([BAUD, UNITS_PER_BUS.into(), channels.into()].map(|number| number.to_string()))
+        .args(lines.iter().map(|line| &line.port))
+        .stdin(Stdio::null())
+        .spawn()
+        .unwrap();
+    until("pymodbus to start", || {
+        assert_eq!(client.try_wait().unwrap(), None, "pymodbus ended");
+        (lines[0].replies() > 0).then_some(())
+    });
+    let figures = Figures::measure(Pid::from_raw(client.id() as i32), &lines, channels, length);
+    assert_eq!(client.try_wait().unwrap(), None, "pymodbus ended");
+    client.kill().and_then(|()| client.wait()).unwrap();
+    figures
+}
+
+struct Figures {
+    channels: usize,
+    polls_per_second: f64,
+    /// Of the rate that the baud rate, the gap between frames and the devices' latency allow.
+    share: f64,
+    cores: f64,
+    peak_mb: f64,
+}
+
+impl Figures {
+    /// Polls are counted by the lines, from when each has been round its units twice.
+    fn measure(client: Pid, lines: &[Line], channels: u16, length: Duration) -> Self {
+        let is_warm = |line: &Line| line.replies() >= 2 * u64::from(UNITS_PER_BUS);
+        until("every line to be polled", || lines.iter().all(is_warm).then_some(()));
+        let polls = || lines.iter().map(Line::replies).sum::<u64>();
+        let (began, polls_before, cpu_before) = (Instant::now(), polls(), cpu_time(client));
+        sleep(length);
+        let (polls, cpu, elapsed) = (polls() - polls_before, cpu_time(client) - cpu_before, began.elapsed());
+
+        let polls_per_second = polls as f64 / elapsed.as_secs_f64();
+        Self {
+            channels: UNITS * usize::from(channels),
+            polls_per_second,
+            share: polls_per_second * line::cycle(channels).as_secs_f64() / BUSES as f64,
+            cores: cpu.div_duration_f64(elapsed),
+            peak_mb: peak_mb(client),
+        }
+    }
+}
+
+/// In user and system mode, over all its threads.
+fn cpu_time(process: Pid) -> Duration {
+    let stat = fs::read_to_string(format!("/proc/{process}/stat")).unwrap();
+    let ticks = stat.rsplit_once(") ").unwrap().1.split(' ').skip(11).take(2);
+    Duration::from_millis(10) * ticks.map(|ticks| ticks.parse::<u32>().unwrap()).sum::<u32>()
+}
+
+fn peak_mb(process: Pid) -> f64 {
+    let status = fs::read_to_string(format!("/proc/{process}/status")).unwrap();
+    let kibibytes = status.split_once("VmHWM:").unwrap().1.split_whitespace().next().unwrap();
+    kibibytes.parse::<f64>().unwrap() * 1024.0 / 1e6
+}
