@@ -2,7 +2,9 @@
 //!
 //! Outcomes at the bench are judged by the simulators' own state and write log, never by the daemon's report.
 
+mod benches;
 mod commands;
+mod commissioning;
 mod data_classes;
 mod experiments;
 mod interlocks;

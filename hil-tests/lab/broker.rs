@@ -11,7 +11,7 @@ use serde_json::json;
 
 use super::until;
 
-const VHOSTS: usize = 56;
+const VHOSTS: usize = 64;
 const USERS: [&str; 3] = ["box", "alpha", "beta"];
 pub const PASSWORD: &str = "open-sesame";
 

@@ -58,11 +58,18 @@ impl Lab {
         Self::start_on(Vhost::new(), 120, prepare)
     }
 
+    pub fn of(rig: &str) -> Self {
+        Self::start_rig(rig, Vhost::new(), 120, |_| ())
+    }
+
     pub fn start_on(vhost: Vhost, speed: u32, prepare: impl FnOnce(&mut Site)) -> Self {
-        let mut site = Site::simulated(
-            speed,
-            &["--broker", &vhost.url("box"), "--callee", "box", "--caller", "alpha=alpha", "--caller", "beta=beta"],
-        );
+        Self::start_rig("cvd-furnace", vhost, speed, prepare)
+    }
+
+    fn start_rig(rig: &str, vhost: Vhost, speed: u32, prepare: impl FnOnce(&mut Site)) -> Self {
+        let (speed, url) = (speed.to_string(), vhost.url("box"));
+        let callers = ["--callee", "box", "--caller", "alpha=alpha", "--caller", "beta=beta"];
+        let mut site = Site::of(rig, &[&["--simulated", "--speed", &speed, "--broker", &url][..], &callers].concat());
         prepare(&mut site);
         site.start_simulators();
         site.start_daemon();

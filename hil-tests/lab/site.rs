@@ -38,9 +38,13 @@ impl Site {
         Self::of("cvd-furnace", options)
     }
 
+    /// Just the folder.
+    pub fn empty() -> Self {
+        Self { folder: tempfile::tempdir().unwrap(), environment: Vec::new(), simulators: None, daemon: None }
+    }
+
     pub fn of(rig: &str, options: &[&str]) -> Self {
-        let site =
-            Self { folder: tempfile::tempdir().unwrap(), environment: Vec::new(), simulators: None, daemon: None };
+        let site = Self::empty();
         site.ok(&[&["init", rig], options].concat());
         site
     }
