@@ -152,7 +152,7 @@ impl Trial<'_> {
     fn exchange(&mut self, bus: &'static str) {
         let is_silent = self.has(Fault::Unplugged(bus)) || self.has(Fault::Mute(bus)) || self.random.u32(..30) == 0;
         let Some(mut job) = self.queues.entry(bus.into()).or_default().pop(true) else {
-            if !is_silent && self.random.bool() {
+            if !is_silent && self.random.u32(..3) == 0 {
                 let values = self.polled.iter().filter_map(|channel| self.poll(channel, bus)).collect();
                 self.inbox.push_back(Report::Readings { values, at: self.now });
             }

@@ -69,6 +69,7 @@ impl Warden {
             Report::Restarted { instrument } => {
                 self.outputs.forget(&instrument, |_| true, "its instrument has restarted")
             }
+            Report::Alarm { instrument, cause } => self.outputs.forget(&instrument, |_| true, &cause),
             Report::Trace(line) => self.notices.push(Notice::Trace(line)),
             Report::Done { ticket, result, at } => self.outputs.done(ticket, result, at, now),
             Report::Contact { lost: Some(reason), .. } => self.notices.push(Notice::Problem(reason)),

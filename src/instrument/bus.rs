@@ -169,6 +169,9 @@ impl<'a, R: Fn(Report)> Owner<'a, R> {
         let instrument = || unit.instrument.name.clone();
         let (restarted, regained) =
             (Report::Restarted { instrument: instrument() }, Report::Contact { instrument: instrument(), lost: None });
+        if let Some(Error::Alarm(cause)) = fault {
+            (self.report)(Report::Alarm { instrument: instrument(), cause: cause.clone() });
+        }
         if fault == Some(&Error::Restarted) {
             unit.identity = None;
             (self.report)(restarted);

@@ -60,6 +60,8 @@ pub enum Report {
     Readings { values: Vec<(String, Result<f64, String>)>, at: Instant },
     /// Whatever it was told before is lost.
     Restarted { instrument: String },
+    /// It has stopped what it was told to do, for this reason.
+    Alarm { instrument: String, cause: String },
     /// A frame of an order, decoded for people.
     Trace(String),
     /// `at` is when the write, if there was one, began to go out.
@@ -86,6 +88,8 @@ pub enum Error {
     NotApplied { sent: f64, found: f64 },
     #[error("it has restarted")]
     Restarted,
+    #[error("{0}")]
+    Alarm(String),
     #[error("it may or may not have acted, and wasn't asked again: {0}")]
     Unknown(String),
     #[error("it had already dropped the output")]
@@ -97,6 +101,6 @@ pub enum Error {
 impl Error {
     /// Whether the line failed, so that the outcome is unknown and another try may work.
     fn is_transient(&self) -> bool {
-        matches!(self, Self::Port(_) | Self::Silent(_) | Self::Garbled(_) | Self::Restarted)
+        matches!(self, Self::Port(_) | Self::Silent(_) | Self::Garbled(_) | Self::Restarted | Self::Alarm(_))
     }
 }

@@ -65,13 +65,13 @@ impl Dialogue<'_> {
         if errors.is_empty() { Ok(()) } else { Err(Error::Refused(errors.join("; "))) }
     }
 
-    /// Fails if bytes that came unasked show the instrument to have restarted.
+    /// Fails if bytes that came unasked show the instrument to have restarted or raised an alarm.
     pub fn check_stray(&self, mut stray: &[u8]) -> Result<(), Error> {
         while let Some((frame, rest)) = framing::length(self.protocol, None, stray)
-            .filter(|_| !self.protocol.restarts.is_empty())
+            .filter(|_| !(self.protocol.restarts.is_empty() && self.protocol.alarms.is_empty()))
             .map(|end| stray.split_at(end))
         {
-            framing::unwrap(self.protocol, frame).map_or(Ok(()), |line| self.check_for_restart(&line))?;
+            framing::unwrap(self.protocol, frame).map_or(Ok(()), |line| self.check_for_upset(&line))?;
             stray = rest;
         }
         Ok(())
@@ -91,7 +91,7 @@ impl Dialogue<'_> {
                 .receive(patience, max_bytes, |bytes| framing::length(self.protocol, reply.fixed_length(), bytes))
                 .await?;
             let line = framing::unwrap(self.protocol, &frame).map_err(Error::Garbled)?;
-            self.check_for_restart(&line)?;
+            self.check_for_upset(&line)?;
             if step.tolerate.as_ref().is_some_and(|shape| self.fits(shape, &line)) {
                 return Ok((line, Fields::new()));
             }
@@ -109,8 +109,12 @@ impl Dialogue<'_> {
         Err(Error::Garbled("only unasked lines came".into()))
     }
 
-    fn check_for_restart(&self, line: &[u8]) -> Result<(), Error> {
-        if self.protocol.restarts.iter().any(|shape| self.fits(shape, line)) { Err(Error::Restarted) } else { Ok(()) }
+    fn check_for_upset(&self, line: &[u8]) -> Result<(), Error> {
+        if self.protocol.restarts.iter().any(|shape| self.fits(shape, line)) {
+            return Err(Error::Restarted);
+        }
+        let alarm = self.protocol.alarms.iter().find(|alarm| self.fits(&alarm.reply, line));
+        alarm.map_or(Ok(()), |alarm| Err(Error::Alarm(alarm.means.clone())))
     }
 
     fn fits(&self, shape: &Reply, line: &[u8]) -> bool {

@@ -114,6 +114,8 @@ pub struct Text {
     pub ignore: Vec<Reply>,
     /// Lines that show it to have restarted, so that its setpoints are lost.
     pub restarts: Vec<Reply>,
+    /// Replies that report, only once and to whichever request comes next, that it has stopped what it was doing.
+    pub alarms: Vec<Alarm>,
     /// Read after each ordinary write, until it is empty.
     pub errors: Option<ErrorQueue>,
 }
@@ -137,6 +139,13 @@ pub struct Refusal {
     /// Noise in a request gets this reply too, so it counts as a lost frame.
     #[serde(default)]
     pub may_be_noise: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Alarm {
+    pub reply: Reply,
+    pub means: String,
 }
 
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
