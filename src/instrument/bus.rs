@@ -78,6 +78,7 @@ impl<'a, R: Fn(Report)> Owner<'a, R> {
     async fn run(mut self, mut inbox: mpsc::UnboundedReceiver<Order>) {
         while !inbox.is_closed() {
             self.link.settle().await;
+            self.link.was_answered = false;
             self.link.trace.iter_mut().for_each(Vec::clear);
             while let Ok(order) = inbox.try_recv() {
                 self.queue.push(order);
@@ -127,6 +128,7 @@ impl<'a, R: Fn(Report)> Owner<'a, R> {
         if let Some(watchdog) = unit.instrument.driver.watchdog.as_ref().filter(|_| now >= unit.watchdog_due) {
             query::configure(&mut self.link, unit.instrument, &watchdog.feed).await?;
             unit.watchdog_due = now + watchdog.every.0;
+            self.link.was_answered &= unit.round.is_empty();
             return Ok(());
         }
         if unit.next_poll == 0 {
@@ -156,6 +158,7 @@ impl<'a, R: Fn(Report)> Owner<'a, R> {
     async fn greet(&mut self, index: usize) -> Result<(), Error> {
         let unit = &mut self.units[index];
         let greeted = query::greet(&mut self.link, unit.instrument, true).await;
+        self.link.was_answered &= unit.round.is_empty();
         // A refusal may pass, as a pending alarm does once it has been reported. Only a wrong answer bars safe commands.
         if matches!(greeted, Ok(()) | Err(Error::Unexpected(_))) {
             (unit.identity, unit.watchdog_due) = (Some(greeted.clone()), Instant::now());
@@ -163,8 +166,10 @@ impl<'a, R: Fn(Report)> Owner<'a, R> {
         greeted
     }
 
-    /// Keeps track of contact with a unit, and reports each outage once.
+    /// Keeps track of contact with a unit, and reports each outage once. Only a reply ends an outage,
+    /// and for a unit that is polled not one to its greeting or its watchdog, as its polls may still fail.
     fn note(&mut self, index: usize, fault: Option<&Error>) {
+        let has_neighbours = self.units.len() > 1;
         let unit = &mut self.units[index];
         let instrument = || unit.instrument.name.clone();
         let (restarted, regained) =
@@ -174,8 +179,8 @@ impl<'a, R: Fn(Report)> Owner<'a, R> {
             (self.report)(restarted);
         }
         match fault {
-            None if unit.answered() => (self.report)(regained),
-            Some(fault) if unit.failed(fault, Instant::now()) => {
+            None if self.link.was_answered && unit.answered() => (self.report)(regained),
+            Some(fault) if unit.failed(fault, has_neighbours, Instant::now()) => {
                 let name = &unit.instrument.name;
                 (self.report)(Report::Contact {
                     instrument: name.clone(),

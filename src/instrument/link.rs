@@ -1,5 +1,6 @@
 //! A byte stream with a line's manners: a gap between frames, and suspicion after a failure.
 
+use std::collections::HashSet;
 use std::time::Duration;
 
 use futures_lite::future::poll_once;
@@ -25,6 +26,8 @@ pub struct Link {
     pub trace: Option<Vec<Frame>>,
     /// How many times the port has been opened.
     pub openings: u32,
+    /// Whether a reply has come since this was last cleared.
+    pub was_answered: bool,
     stream: Option<Box<dyn Stream>>,
     received: Vec<u8>,
     /// When the last byte, sent or received, left the line.
@@ -33,8 +36,10 @@ pub struct Link {
     pause: Duration,
     /// After a failure, the silence that must pass before the next request.
     distrust: Duration,
-    /// A request got no reply, and that reply may yet come.
-    is_owed_a_reply: bool,
+    /// The instruments whose next reply may not be to the request that it follows.
+    suspects: HashSet<String>,
+    /// Whether one was added since the last reply that doesn't name its sender.
+    has_new_suspect: bool,
 }
 
 impl Link {
@@ -46,12 +51,14 @@ impl Link {
             transaction: 0,
             trace: None,
             openings: 0,
+            was_answered: false,
             stream: None,
             received,
             idle_since,
             pause: zero,
             distrust: zero,
-            is_owed_a_reply: false,
+            suspects: HashSet::new(),
+            has_new_suspect: false,
         }
     }
 
@@ -69,30 +76,43 @@ impl Link {
 
     /// A reply needn't name its request, so a late one would pass for the answer to the next.
     pub fn distrust_until_silent_for(&mut self, silence: Duration) {
-        (self.distrust, self.idle_since, self.is_owed_a_reply) = (silence, Instant::now(), true);
+        (self.distrust, self.idle_since) = (silence, Instant::now());
     }
 
-    /// Fails if the reply just taken may have been a late one to an earlier request, as another behind it shows.
-    pub async fn confirm_in_step(&mut self, silence: Duration) -> Result<(), Error> {
-        let is_only_noise = |bytes: &[u8]| bytes.iter().all(|byte| b"\0\r\n".contains(byte));
-        if std::mem::take(&mut self.is_owed_a_reply) {
-            let deadline = Instant::now() + silence;
-            while is_only_noise(&self.received) && Instant::now() < deadline && self.receive_more(deadline).await? {}
-            if !is_only_noise(&self.received) {
-                return Err(Error::Garbled("two replies came, so the first was a late one".into()));
-            }
+    /// Notes that an instrument may yet send a reply, or the rest of a line, that no request is waiting for.
+    pub fn suspect(&mut self, instrument: &str) {
+        self.suspects.insert(instrument.into());
+        self.has_new_suspect = true;
+    }
+
+    /// Whether the reply just taken is in doubt, which the caller must then settle.
+    pub fn take_suspicion(&mut self, instrument: &str, names_its_sender: bool) -> bool {
+        let may_be_anothers = !names_its_sender && std::mem::take(&mut self.has_new_suspect);
+        self.suspects.remove(instrument) || may_be_anothers
+    }
+
+    /// Fails if another reply follows the one just taken.
+    pub async fn expect_silence(&mut self, silence: Duration) -> Result<(), Error> {
+        let deadline = Instant::now() + silence;
+        while is_only_noise(&self.received) && Instant::now() < deadline && self.receive_more(deadline).await? {}
+        if is_only_noise(&self.received) {
+            Ok(())
+        } else {
+            Err(Error::Garbled("two replies came, so the first was a late one".into()))
         }
-        Ok(())
     }
 
-    /// Waits until the line is free for a request.
+    /// Waits until the line is free for a request. What comes meanwhile is kept, as it may tell of a restart.
     pub async fn settle(&mut self) {
         const TIMER_STEP: Duration = Duration::from_millis(2);
+        const MAX_KEPT_BYTES: usize = 4096;
         let silence = std::mem::take(&mut self.distrust);
         // A device that never stops talking mustn't keep a safe command off the line.
         let give_up = Instant::now() + silence * 4;
         while !silence.is_zero() && self.receive_more(give_up.min(self.idle_since + silence)).await == Ok(true) {
-            self.discard();
+            if self.received.len() > MAX_KEPT_BYTES {
+                self.discard();
+            }
             if Instant::now() >= give_up {
                 break;
             }
@@ -142,8 +162,10 @@ impl Link {
             let echo_end = |bytes: &[u8]| {
                 bytes.windows(request.len().max(1)).position(|window| window == request).map(|at| at + request.len())
             };
-            let echo = self.take(ECHO_PATIENCE, 2 * request.len() + 256, echo_end).await;
-            echo.map_err(|_| Error::Garbled("the adapter didn't echo the request, though `echo` is set".into()))?;
+            self.take(ECHO_PATIENCE, 2 * request.len() + 256, echo_end).await.map_err(|fault| match fault {
+                Error::Port(_) => fault,
+                _ => Error::Garbled("the adapter didn't echo the request, though `echo` is set".into()),
+            })?;
         }
         Ok(())
     }
@@ -156,7 +178,10 @@ impl Link {
         max_bytes: usize,
         frame_length: impl Fn(&[u8]) -> Option<usize>,
     ) -> Result<Vec<u8>, Error> {
-        self.take(patience, max_bytes, frame_length).await.inspect(|frame| self.note(false, frame))
+        let frame = self.take(patience, max_bytes, frame_length).await?;
+        self.note(false, &frame);
+        self.was_answered = true;
+        Ok(frame)
     }
 
     async fn take(
@@ -217,4 +242,9 @@ impl Link {
         self.stream = None;
         Error::Port(cause.to_string())
     }
+}
+
+/// Whether these bytes are no part of any message.
+pub fn is_only_noise(bytes: &[u8]) -> bool {
+    bytes.iter().all(|byte| b"\0\r\n".contains(byte))
 }

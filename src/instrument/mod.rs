@@ -14,6 +14,8 @@ mod permit;
 mod query;
 mod queue;
 pub mod reader;
+#[cfg(test)]
+mod tests;
 mod text;
 pub mod timing;
 mod trace;

@@ -1,6 +1,6 @@
 //! Reads and writes on one instrument, whichever protocol it speaks.
 
-use super::link::Link;
+use super::link::{Link, is_only_noise};
 use super::modbus::{self, Block};
 use super::text::{Dialogue, Fields};
 use super::{Error, Value, decode};
@@ -48,21 +48,35 @@ impl Query {
     }
 
     pub async fn ask(&self, link: &mut Link, instrument: &Instrument) -> Result<Answer, Error> {
-        let patience = instrument.driver.line.timeout.0;
-        let answer = async {
-            prepare(link, instrument).await?;
-            let answer = match self {
-                Self::Block(block) => {
-                    Answer::Block(*block, modbus::read(link, unit(instrument), *block, patience).await?)
-                }
-                Self::Exchange(steps) => {
-                    Answer::Exchange(steps.clone(), dialogue(instrument).run(link, steps, None, || true).await?)
-                }
-            };
-            link.confirm_in_step(patience).await.map(|()| answer)
-        };
-        let answer = answer.await;
+        let answer = self.ask_in_step(link, instrument).await;
         resynchronise(link, instrument, answer)
+    }
+
+    /// An answer in doubt is never used, even if no other follows: a busy instrument may have missed the request.
+    async fn ask_in_step(&self, link: &mut Link, instrument: &Instrument) -> Result<Answer, Error> {
+        let is_in_doubt = |link: &mut Link| link.take_suspicion(&instrument.name, instrument.driver.modbus.is_some());
+        for _ in 0..2 {
+            let answer = self.ask_once(link, instrument).await?;
+            if !is_in_doubt(link) {
+                return Ok(answer);
+            }
+            link.expect_silence(instrument.driver.line.timeout.0).await?;
+            link.settle().await;
+        }
+        Err(Error::Garbled("unasked lines keep breaking off".into()))
+    }
+
+    async fn ask_once(&self, link: &mut Link, instrument: &Instrument) -> Result<Answer, Error> {
+        prepare(link, instrument).await?;
+        Ok(match self {
+            Self::Block(block) => {
+                let patience = instrument.driver.line.timeout.0;
+                Answer::Block(*block, modbus::read(link, unit(instrument), *block, patience).await?)
+            }
+            Self::Exchange(steps) => {
+                Answer::Exchange(steps.clone(), dialogue(instrument).run(link, steps, None, || true).await?)
+            }
+        })
     }
 }
 
@@ -146,9 +160,13 @@ pub async fn write(
 async fn prepare(link: &mut Link, instrument: &Instrument) -> Result<(), Error> {
     let stray = link.prepare().await?;
     if instrument.driver.text.is_some() {
-        return dialogue(instrument).check_stray(&stray);
+        let unfinished = dialogue(instrument).check_stray(&stray)?;
+        if !is_only_noise(unfinished) {
+            link.suspect(&instrument.name);
+        }
+    } else {
+        link.pause_for(instrument.driver.line.pause.0);
     }
-    link.pause_for(instrument.driver.line.pause.0);
     Ok(())
 }
 
@@ -167,7 +185,8 @@ fn resynchronise<T>(link: &mut Link, instrument: &Instrument, outcome: Result<T,
         (Err(Error::Garbled(_)), Endpoint::ModbusTcp(_)) => _ = link.lose(""),
         (_, Endpoint::ModbusTcp(_)) => {}
         (Err(Error::Silent(_) | Error::Garbled(_)), _) => {
-            link.distrust_until_silent_for(instrument.driver.line.timeout.0)
+            link.distrust_until_silent_for(instrument.driver.line.timeout.0);
+            link.suspect(&instrument.name);
         }
         _ => {}
     }

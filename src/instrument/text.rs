@@ -66,15 +66,16 @@ impl Dialogue<'_> {
     }
 
     /// Fails if bytes that came unasked show the instrument to have restarted.
-    pub fn check_stray(&self, mut stray: &[u8]) -> Result<(), Error> {
-        while let Some((frame, rest)) = framing::length(self.protocol, None, stray)
-            .filter(|_| !self.protocol.restarts.is_empty())
-            .map(|end| stray.split_at(end))
-        {
+    /// Gives the start of an unasked line whose end is yet to come, and could pass for a reply.
+    pub fn check_stray<'b>(&self, mut stray: &'b [u8]) -> Result<&'b [u8], Error> {
+        if self.protocol.restarts.is_empty() && self.protocol.ignore.is_empty() {
+            return Ok(&[]);
+        }
+        while let Some((frame, rest)) = framing::length(self.protocol, None, stray).map(|end| stray.split_at(end)) {
             framing::unwrap(self.protocol, frame).map_or(Ok(()), |line| self.check_for_restart(&line))?;
             stray = rest;
         }
-        Ok(())
+        Ok(stray)
     }
 
     fn request(&self, step: &Step, value: Option<&Field>) -> Result<Vec<u8>, String> {

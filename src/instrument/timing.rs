@@ -36,9 +36,14 @@ pub fn access(site: &Site, output: &str) -> Duration {
     polls.chain(orders).chain(reads_on_bus_of(site, instrument)).max().unwrap_or_default()
 }
 
-/// What one lost frame on a channel's bus adds: the wait for the reply, the silence after it, the retry, and the silence after that.
+/// What one lost frame on a channel's bus adds: the wait for the reply, the silence after it, the retry,
+/// the silence after that, and the repeat of the retry's first query.
 pub fn lost_frame(site: &Site, channel: &str) -> Duration {
-    let cost = |unit: &Instrument| unit.driver.line.timeout.0 * 3 + total(site, unit, &round(site, unit));
+    let cost = |unit: &Instrument| {
+        let round = round(site, unit);
+        let repeat = round.chunks(1).map(|query| total(site, unit, query)).max().unwrap_or_default();
+        unit.driver.line.timeout.0 * 3 + total(site, unit, &round) + repeat
+    };
     on_bus_of(site, site.rig.instrument_of(channel)).map(cost).max().unwrap_or_default()
 }
 

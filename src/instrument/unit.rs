@@ -83,16 +83,18 @@ impl<'a> Unit<'a> {
     }
 
     /// Whether this failure is the one with which it counts as lost.
-    pub fn failed(&mut self, fault: &Error, now: Instant) -> bool {
+    pub fn failed(&mut self, fault: &Error, has_neighbours: bool, now: Instant) -> bool {
         self.failures = self.failures.saturating_add(1);
         // What the round has brought so far ages while it is retried, so it begins again.
         (self.next_poll, self.due) = (0, now);
         if self.failures < MAX_TRIES && fault.is_transient() && !matches!(fault, Error::Port(_)) {
             return false;
         }
-        // A try costs the bus two time-outs, and the others get at least as long again.
-        self.due +=
-            (BACK_OFF_STEP * self.failures).min(LONGEST_BACK_OFF.max(self.instrument.driver.line.timeout.0 * 8));
+        let timeout = self.instrument.driver.line.timeout.0;
+        let back_off = BACK_OFF_STEP.saturating_mul(self.failures).min(LONGEST_BACK_OFF.max(timeout * 8));
+        // A try costs the bus two time-outs, one of them still to come, and the others get at least as long again.
+        let is_in_the_way = has_neighbours && matches!(fault, Error::Silent(_) | Error::Garbled(_));
+        self.due += if is_in_the_way { back_off.max(timeout * 3) } else { back_off };
         self.identity = self.identity.take().filter(Result::is_err);
         !std::mem::replace(&mut self.is_lost, true)
     }

@@ -91,6 +91,20 @@ fn main_file(Choices { rig, callee, speed, broker_url, callers }: &Choices) -> S
     text
 }
 
+/// An example rig for real ports, with these files added or put in place of its own.
+#[cfg(any(test, fuzzing))]
+pub fn rig_with(rig: &str, files: &[(&str, &str)]) -> Result<super::Site, super::Error> {
+    let mut texts = texts_of(rig);
+    texts.extend(files.iter().map(|(name, text)| ((*name).into(), (*text).into())));
+    super::Site::load(super::Files::from_texts("no-such-folder".as_ref(), texts))
+}
+
+#[cfg(any(test, fuzzing))]
+pub fn texts_of(rig: &str) -> BTreeMap<String, Arc<str>> {
+    let (callee, broker_url) = ("box".parse().unwrap(), Some("amqp://box@localhost/lab".into()));
+    texts(&Choices { rig: rig.into(), callee, speed: None, broker_url, callers: Vec::new() }).unwrap()
+}
+
 #[cfg(test)]
 pub use self::for_tests::*;
 
