@@ -29,11 +29,15 @@ mod cli;
 mod console;
 mod daemon;
 mod files;
+#[cfg(fuzzing)]
+pub mod fuzzing;
 mod gate;
 mod guard;
 mod hcp;
 mod instrument;
 mod model;
+#[cfg(test)]
+mod mutation;
 mod procedure;
 mod rules;
 mod session;

@@ -40,9 +40,12 @@ async fn run(driver: &Arc<Driver>, example: &Example) -> Result<(), String> {
     }
 }
 
-async fn perform(mut link: Link, driver: &Arc<Driver>, example: &Example) -> Result<Result<Value, Error>, String> {
-    let (driver, address) = (driver.clone(), example.address.clone());
-    let instrument = Instrument { name: "example".into(), driver, bus: String::new(), address, poll: Duration::ZERO };
+pub(super) async fn perform(
+    mut link: Link,
+    driver: &Arc<Driver>,
+    example: &Example,
+) -> Result<Result<Value, Error>, String> {
+    let instrument = instrument_of(driver, example);
     let spec = |name| lookup("channel", &instrument.driver.channels, name);
     let access = match (&example.read, &example.write, &example.pulse) {
         (Some(name), None, None) => {
@@ -56,17 +59,27 @@ async fn perform(mut link: Link, driver: &Arc<Driver>, example: &Example) -> Res
     Ok(query::write(&mut link, &instrument, access, value, true, || true).await.map(|()| Value::Number(value)))
 }
 
+pub(super) fn instrument_of(driver: &Arc<Driver>, example: &Example) -> Instrument {
+    let (driver, address) = (driver.clone(), example.address.clone());
+    Instrument { name: "example".into(), driver, bus: String::new(), address, poll: Duration::ZERO }
+}
+
+/// What a line of `wire` holds behind its arrow.
+pub(super) fn bytes_of(turn: &str, is_hex: bool) -> Result<Vec<u8>, String> {
+    let text = turn.get(2..).unwrap_or_default();
+    if is_hex {
+        hex::decode(text.replace(' ', "")).map_err(|fault| format!("in \"{turn}\": {fault}"))
+    } else {
+        Bytes::try_from(text.to_owned()).map(|bytes| bytes.0)
+    }
+}
+
 /// Acts the instrument's part, until the other side hangs up.
 async fn play(mut line: DuplexStream, example: &Example, is_hex: bool) -> Result<(), String> {
     let show = |bytes: &[u8]| if is_hex { hex::encode_upper(bytes) } else { bytes.escape_ascii().to_string() };
     for turn in &example.wire {
-        let (arrow, text) = turn.split_at_checked(2).unwrap_or_default();
-        let bytes = if is_hex {
-            hex::decode(text.replace(' ', "")).map_err(|fault| format!("in \"{turn}\": {fault}"))?
-        } else {
-            Bytes::try_from(text.to_owned())?.0
-        };
-        match arrow {
+        let bytes = bytes_of(turn, is_hex)?;
+        match turn.get(..2).unwrap_or_default() {
             "< " => {
                 line.write_all(&bytes).await.map_err(|_| format!("the driver didn't wait for \"{}\"", show(&bytes)))?
             }

@@ -7,6 +7,8 @@ mod bus;
 mod decode;
 pub mod examples;
 mod framing;
+#[cfg(any(test, fuzzing))]
+pub mod fuzzing;
 mod link;
 mod modbus;
 mod mqtt;

@@ -8,6 +8,8 @@ pub mod config;
 pub mod driver;
 pub mod example;
 pub mod expr;
+#[cfg(any(test, fuzzing))]
+pub mod fuzzing;
 mod level;
 pub mod profile;
 pub mod rig;
