@@ -106,8 +106,10 @@ fn a_runaway_plate_is_cut_off_and_stirring_goes_on() {
 
 #[test]
 fn a_worded_sweep_gives_the_diodes_curve_as_a_table_and_a_plot() {
+    let model = the_model();
     let lab = Lab::of("iv-bench");
     let session = lab.accepted(&serde_json::from_str(&lab.site.read("requests/sweep.json")).unwrap());
+    drop(model);
     let result = lab.caller.result(&session, "COMPLETED");
     assert_eq!([lab.site.truth("supply.output"), lab.site.truth("sample.connected")], [0.0, 0.0]);
     let table = lab.site.ok(&["artifact", &session, "readings.csv"]);

@@ -86,6 +86,7 @@ fn check_bounds_the_gas_alarms_and_a_real_site_starts_locked() {
 
 #[test]
 fn plan_gives_steps_or_a_refusal_for_each_line() {
+    let _model = the_model();
     let site = Site::simulated(1, &[]);
     let mut planner = site
         .command(&["plan", "--capability", "furnace-process", "--json"])

@@ -10,8 +10,10 @@ use crate::lab::*;
 #[test]
 fn a_worded_anneal_survives_sigkill_in_the_middle_of_its_hold() {
     const SPEED: f64 = 60.0;
+    let model = the_model();
     let mut lab = Lab::start_on(Vhost::new(), SPEED as u32, |_| ());
     let session = lab.accepted(&serde_json::from_str(&lab.site.read("requests/anneal.json")).unwrap());
+    drop(model);
     let held_s = |site: &Site| site.json(&["status"])["sessions"][0]["held_s"].as_f64().unwrap();
     let before_s = until("half of the hold", || Some(held_s(&lab.site)).filter(|held_s| *held_s > 900.0));
     lab.site.kill_daemon();
@@ -85,6 +87,7 @@ fn a_poor_recipe_gives_another_spectrum_and_another_answer() {
 
 #[test]
 fn the_demo_runs_over_a_broker_from_any_folder() {
+    let _model = the_model();
     let (vhost, elsewhere) = (Vhost::new(), tempfile::tempdir().unwrap());
     let output = labharness()
         .args(["demo", "--json", "--broker", &vhost.url("alpha")])

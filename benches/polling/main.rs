@@ -9,6 +9,8 @@
 #[path = "../../hil-tests/lab/mod.rs"]
 mod lab;
 mod line;
+#[path = "../usage.rs"]
+mod usage;
 
 use std::fs;
 use std::process::{Command, Stdio};
@@ -19,6 +21,7 @@ use nix::unistd::Pid;
 
 use self::lab::{Site, until};
 use self::line::{BAUD, LATENCY, Line};
+use self::usage::{cpu_time, peak_mb};
 
 const BUSES: usize = 8;
 const UNITS_PER_BUS: u8 = 4;
@@ -134,17 +137,4 @@ impl Figures {
             peak_mb: peak_mb(client),
         }
     }
-}
-
-/// In user and system mode, over all its threads.
-fn cpu_time(process: Pid) -> Duration {
-    let stat = fs::read_to_string(format!("/proc/{process}/stat")).unwrap();
-    let ticks = stat.rsplit_once(") ").unwrap().1.split(' ').skip(11).take(2);
-    Duration::from_millis(10) * ticks.map(|ticks| ticks.parse::<u32>().unwrap()).sum::<u32>()
-}
-
-fn peak_mb(process: Pid) -> f64 {
-    let status = fs::read_to_string(format!("/proc/{process}/status")).unwrap();
-    let kibibytes = status.split_once("VmHWM:").unwrap().1.split_whitespace().next().unwrap();
-    kibibytes.parse::<f64>().unwrap() * 1024.0 / 1e6
 }

@@ -11,10 +11,10 @@
 mod lab;
 mod soak;
 mod trips;
+#[path = "../usage.rs"]
+mod usage;
 
 use std::time::Duration;
-
-use nix::unistd::Pid;
 
 fn main() {
     let arguments: Vec<_> = std::env::args().skip(1).filter(|argument| !argument.starts_with("--")).collect();
@@ -25,21 +25,4 @@ fn main() {
         Some("soak") => soak::run(Duration::from_secs(60 * count(30) as u64)),
         _ => println!("give one of: idle [TRIPS], loaded [TRIPS], soak [MINUTES]"),
     }
-}
-
-/// A process's CPU time so far, and the most memory that it has held, in MB.
-fn usage(process: Pid) -> (Duration, f64) {
-    let read = |name: &str| std::fs::read_to_string(format!("/proc/{process}/{name}")).unwrap();
-    let centiseconds: u64 = read("stat")
-        .rsplit(") ")
-        .next()
-        .unwrap()
-        .split(' ')
-        .skip(11)
-        .take(2)
-        .map(|ticks| ticks.parse::<u64>().unwrap())
-        .sum();
-    let peak_kb: f64 =
-        read("status").split("VmHWM:").nth(1).unwrap().split_whitespace().next().unwrap().parse().unwrap();
-    (Duration::from_millis(centiseconds * 10), peak_kb * 1024.0 / 1e6)
 }

@@ -6,6 +6,7 @@ use serde_json::json;
 
 use crate::lab::broker::Vhost;
 use crate::lab::*;
+use crate::usage::{cpu_time, peak_mb};
 
 const SPEED: u32 = 10;
 /// The chance that a request, and again that its reply, is lost or corrupted.
@@ -31,7 +32,7 @@ pub fn run(length: Duration) {
     let session = lab.accepted(&steps(&plan));
     lab.site.sim(json!({"op": "tap", "on": true}));
 
-    let (began, (cpu_before, _)) = (Instant::now(), crate::usage(lab.site.daemon_id()));
+    let (began, cpu_before) = (Instant::now(), cpu_time(lab.site.daemon_id()));
     let (mut requests, mut replies) = (0, 0);
     while began.elapsed() < length {
         std::thread::sleep(Duration::from_secs(5));
@@ -45,7 +46,7 @@ pub fn run(length: Duration) {
             began.elapsed()
         );
     }
-    let (cpu, peak_mb) = crate::usage(lab.site.daemon_id());
+    let (cpu, peak_mb) = (cpu_time(lab.site.daemon_id()), peak_mb(lab.site.daemon_id()));
     println!(
         "No trip in {} min, with {requests} requests, of which {} went unanswered",
         length.as_secs() / 60,

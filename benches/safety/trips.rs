@@ -10,6 +10,7 @@ use serde::Deserialize;
 use serde_json::json;
 
 use crate::lab::{self, Site, until};
+use crate::usage::{cpu_time, peak_mb};
 
 /// The first step's commands: hydrogen's setpoint to zero, and its valve shut.
 const SAFE_COMMANDS: [(&str, &str); 2] = [("gas", "4253302e30300d"), ("relays", "010500020000")];
@@ -160,12 +161,12 @@ impl Load {
             })
         });
         let model = until("the model", || lab::model_of(nix::unistd::Pid::from_raw(planner.id() as i32)));
-        until("the model to be at work", || (crate::usage(model).0 > Duration::from_secs(20)).then_some(()));
-        Self { planner, model, began: (Instant::now(), crate::usage(model).0) }
+        until("the model to be at work", || (cpu_time(model) > Duration::from_secs(20)).then_some(()));
+        Self { planner, model, began: (Instant::now(), cpu_time(model)) }
     }
 
     fn finish(mut self) {
-        let (cpu, peak_mb) = crate::usage(self.model);
+        let (cpu, peak_mb) = (cpu_time(self.model), peak_mb(self.model));
         println!(
             "The model used {:.2} cores, and at most {peak_mb:.0} MB",
             (cpu - self.began.1).div_duration_f64(self.began.0.elapsed())

@@ -4,6 +4,7 @@ pub mod broker;
 pub mod caller;
 mod site;
 
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
@@ -14,6 +15,12 @@ use self::{broker::Vhost, caller::Caller};
 pub const PROFILE: &str = "safety-profiles/cvd-furnace.toml";
 /// Generous, since the model plans at the lowest priority beside other tests.
 const PATIENCE: Duration = Duration::from_secs(400);
+
+/// Models that plan side by side would each take several times as long, and gigabytes more. Take this before a vhost.
+pub fn the_model() -> MutexGuard<'static, ()> {
+    static TURN: Mutex<()> = Mutex::new(());
+    TURN.lock().unwrap_or_else(PoisonError::into_inner)
+}
 
 #[track_caller]
 pub fn until<T>(what: &str, mut find: impl FnMut() -> Option<T>) -> T {

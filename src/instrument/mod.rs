@@ -7,6 +7,8 @@ mod bus;
 mod decode;
 pub mod examples;
 mod framing;
+#[cfg(any(test, fuzzing))]
+pub mod fuzzing;
 mod link;
 mod modbus;
 mod mqtt;
@@ -14,6 +16,8 @@ mod permit;
 mod query;
 mod queue;
 pub mod reader;
+#[cfg(test)]
+mod tests;
 mod text;
 pub mod timing;
 mod trace;
