@@ -12,6 +12,9 @@ use crate::lab::*;
 fn a_site_error_names_the_file_the_line_and_the_remedy() {
     for (file, from, to, remedy) in [
         ("labharness.toml", "max_risk", "max_rsik", "did you mean `max_risk`?"),
+        ("labharness.toml", "# docs/site.md", "```toml\n# docs/site.md", "Markdown fence"),
+        ("labharness.toml", "operators = []", "operators\u{a0}= []", "no-break space"),
+        ("instruments/alicat-mc.toml", "resolution = 0.01", "resolution = \"0.01\"", "without quotes"),
         ("labharness.toml", "speed = 1.0", "speed = 500.0", "from 1 to 120"),
         ("labharness.toml", "\"data.key\"", "\"rig.toml\"", "64 hexadecimal digits"),
         ("rig.toml", "poll = \"250 ms\"", "poll = 250", "in quotes with its unit"),

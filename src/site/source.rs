@@ -87,12 +87,20 @@ fn explain(fault: &toml::de::Error, text: &str) -> String {
     let message = fault.message().trim_end();
     let mut quoted = message.split('`').skip(1).step_by(2);
     let rest_of_line = fault.span().and_then(|span| text.get(span.start..)?.lines().next()).unwrap_or_default();
+    let line_start = fault.span().and_then(|span| text.get(..span.start)?.rfind('\n')).map_or(0, |newline| newline + 1);
+    let line = text[line_start..].lines().next().unwrap_or_default();
     if message.starts_with("unknown")
         && let Some(near) = quoted.next().and_then(|typed| nearest(typed, quoted))
     {
         format!("{}; did you mean `{near}`?", message.split(", expected").next().unwrap_or(message))
     } else if rest_of_line.starts_with(['“', '”', '‘', '’']) {
         format!("{message}; replace the curly quotes with straight ones")
+    } else if line.starts_with("```") {
+        "this is a Markdown fence; remove it, and the one at the end".into()
+    } else if line.contains('\u{a0}') && !message.starts_with("invalid type") {
+        format!("{message}; the line has a no-break space, as from a web page, so retype its spaces")
+    } else if message.starts_with("invalid type: string") && message.ends_with("f64") {
+        format!("{message}; write a plain number, without quotes or a unit")
     } else if message.starts_with("invalid type: integer") || message.starts_with("invalid type: floating") {
         format!("{message}; a quantity goes in quotes with its unit, as in \"5 min\"")
     } else {
