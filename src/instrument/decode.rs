@@ -15,16 +15,13 @@ pub fn value(channel: &Channel, answers: &[Answer]) -> Result<Value, String> {
         }
     }
     let access = channel.spec.read.as_ref().ok_or("the channel can't be read")?;
-    let scaled = |raw: f64| {
-        Some(tidy(raw * access.scale + access.offset))
-            .filter(|value| value.is_finite())
-            .ok_or("it isn't a finite number")
-    };
+    let finite = |number: f64| Some(number).filter(|number| number.is_finite()).ok_or("it isn't a finite number");
+    let scaled = |raw: f64| finite(tidy(raw * access.scale + access.offset));
     let number = match (field(access, answers)?, channel.spec.kind) {
         (Field::Numbers(numbers), Kind::Series) if numbers.len() % 2 == 0 => {
             return numbers
                 .chunks(2)
-                .map(|pair| Ok([pair[0], scaled(pair[1])?]))
+                .map(|pair| Ok([finite(pair[0])?, scaled(pair[1])?]))
                 .collect::<Result<_, _>>()
                 .map(Value::Series);
         }

@@ -134,7 +134,7 @@ mod tests {
 
     use super::*;
     use crate::mutation::mutate;
-    use crate::site::driver::{Bytes, Checksum, Text};
+    use crate::site::driver::{Bytes, Checksum, Kind, Text};
 
     const TOKENS: &[&str] =
         &["1e999", "-", ".", ",", "NaN", "\0", "\r", "\n", "\u{2}", "\u{3}", "99999999999999999999"];
@@ -149,6 +149,15 @@ mod tests {
             }
             frames(&[head.to_vec(), (0..rng.usize(..40)).map(|_| rng.u8(..)).collect()].concat());
         }
+    }
+
+    #[test]
+    fn a_series_with_an_infinite_number_in_either_column_gives_no_value() {
+        let is_series = |driver: &Driver, name: &String| driver.channels[name].kind == Kind::Series;
+        let (driver, example) =
+            subjects().find(|(driver, example)| example.read.iter().any(|name| is_series(driver, name))).unwrap();
+        let is_good = |reply: &str| outcome(driver, example, Framing::Sealed, &[reply.into()]).is_ok();
+        assert_eq!(["1,2", "1e999,2", "1,1e999"].map(is_good), [true, false, false]);
     }
 
     #[test]

@@ -119,6 +119,17 @@ mod tests {
     }
 
     #[test]
+    fn a_circle_of_calls_behind_thousands_of_skills_is_refused_quickly() {
+        let skill = |name: &str, step: &str| format!("skills.{name} = {{ description = 'x', steps = [{step}] }}\n");
+        let mut text: String = (0..10_000).map(|n| skill(&format!("s{n}"), "{ hold = '1 s' }")).collect();
+        text += &skill("last", "{ call = 'last' }");
+        let began = Instant::now();
+        let fault = example::rig_with("blank", &[("skills.toml", &text)]).unwrap_err();
+        assert!(fault.message.contains("in a circle"), "{fault}");
+        assert!(began.elapsed() < Duration::from_secs(30));
+    }
+
+    #[test]
     fn a_huge_file_is_refused_without_being_read_to_its_end() {
         let folder = tempfile::tempdir().unwrap();
         std::fs::File::create(folder.path().join(MAIN_FILE)).unwrap().set_len(1 << 36).unwrap();

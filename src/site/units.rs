@@ -181,7 +181,9 @@ impl Quantity {
         if !self.unit.measures_same_as(unit) {
             return Err(format!("{self} can't be expressed in {unit}; use a unit of {}", unit.measures));
         }
-        Ok(tidy((self.value * self.unit.size + shift) / unit.size))
+        Some(tidy((self.value * self.unit.size + shift) / unit.size))
+            .filter(|value| value.is_finite())
+            .ok_or_else(|| format!("{:e} {} is too large to be expressed in {unit}", self.value, self.unit))
     }
 }
 
@@ -274,6 +276,11 @@ mod tests {
 
     fn convert(text: &str, unit: &str) -> Result<f64, String> {
         text.parse::<Quantity>()?.to(&unit.parse()?)
+    }
+
+    #[test]
+    fn no_conversion_gives_infinity() {
+        assert!(convert("1e308 kV", "V").unwrap_err().contains("too large"));
     }
 
     #[test]

@@ -76,7 +76,7 @@ impl Switch {
 pub struct Device {
     /// The key of a bus that reaches it.
     pub endpoint: String,
-    log: Log,
+    shared: Shared,
     thread: Option<JoinHandle<()>>,
     folder: Option<TempDir>,
 }
@@ -97,8 +97,8 @@ impl Device {
         // Reading the master fails while nobody holds the terminal open.
         let held = File::options().read(true).custom_flags(OFlag::O_NOCTTY.bits()).open(&terminal).unwrap();
         std::os::unix::fs::symlink(terminal, &name).unwrap();
-        Self::spawn(format!("port = {name:?}"), move |log| {
-            log.serve(master.as_fd().try_clone_to_owned().unwrap(), speaks, &mut script);
+        Self::spawn(format!("port = {name:?}"), move |shared| {
+            shared.serve(master.as_fd().try_clone_to_owned().unwrap(), speaks, &mut script);
             // First, as the terminal's number goes to another test once it is closed.
             let _ = std::fs::remove_file(name);
             drop((master, held));
@@ -109,18 +109,18 @@ impl Device {
     pub fn tcp(speaks: Speaks, banner: &'static str, mut script: impl Script) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let key = if speaks == Speaks::ModbusTcp { "modbus_tcp" } else { "tcp" };
-        Self::spawn(format!("{key} = '{}'", listener.local_addr().unwrap()), move |log| {
-            while log.awaits_input(&listener) {
+        Self::spawn(format!("{key} = '{}'", listener.local_addr().unwrap()), move |shared| {
+            while shared.awaits_input(&listener) {
                 let (mut stream, _) = listener.accept().unwrap();
                 if stream.set_nodelay(true).and_then(|()| stream.write_all(banner.as_bytes())).is_ok() {
-                    log.serve(stream.into(), speaks, &mut script);
+                    shared.serve(stream.into(), speaks, &mut script);
                 }
             }
         })
     }
 
     pub fn requests(&self) -> Vec<Vec<u8>> {
-        self.log.requests.lock().unwrap().clone()
+        self.shared.requests.lock().unwrap().clone()
     }
 
     /// How many requests began with these bytes.
@@ -128,16 +128,16 @@ impl Device {
         self.requests().iter().filter(|request| request.starts_with(start.as_ref())).count()
     }
 
-    fn spawn(endpoint: String, run: impl FnOnce(Log) + Send + 'static) -> Self {
-        let log = Log::default();
-        let shared = log.clone();
-        Self { endpoint, log, thread: Some(std::thread::spawn(|| run(shared))), folder: None }
+    fn spawn(endpoint: String, run: impl FnOnce(Shared) + Send + 'static) -> Self {
+        let shared = Shared::default();
+        let theirs = shared.clone();
+        Self { endpoint, shared, thread: Some(std::thread::spawn(|| run(theirs))), folder: None }
     }
 }
 
 impl Drop for Device {
     fn drop(&mut self) {
-        self.log.unplugged.set(true);
+        self.shared.unplugged.set(true);
         let ended_well = self.thread.take().is_none_or(|thread| thread.join().is_ok());
         assert!(ended_well || std::thread::panicking(), "the device's script failed");
     }
@@ -145,12 +145,12 @@ impl Drop for Device {
 
 /// What a device shares with its thread.
 #[derive(Clone, Default)]
-struct Log {
+struct Shared {
     requests: Arc<Mutex<Vec<Vec<u8>>>>,
     unplugged: Switch,
 }
 
-impl Log {
+impl Shared {
     /// False once the device is unplugged.
     fn awaits_input(&self, source: &impl AsFd) -> bool {
         while !self.unplugged.is_on() {

@@ -1,5 +1,7 @@
 //! Checks a skill when its site is loaded: names first, and then types, by evaluating on trial values.
 
+use std::collections::BTreeSet;
+
 use super::rounds::Sweep;
 use super::{Action, Operand, PREVIOUS, Scope, Skill, Step};
 use crate::site::driver::Kind;
@@ -28,12 +30,8 @@ impl Skill {
         Checker { site, scope, depth: 0 }.steps(&self.steps, &self.place.key("steps"))?;
         let mut called = vec![self];
         for _ in 0..MAX_CALL_DEPTH {
-            called = site
-                .skills
-                .iter()
-                .filter(|(name, _)| called.iter().any(|skill| skill.calls(name)))
-                .map(|(_, skill)| skill)
-                .collect();
+            let names: BTreeSet<_> = called.into_iter().flat_map(Self::calls).collect();
+            called = names.into_iter().filter_map(|name| site.skills.get(name)).collect();
         }
         self.place.require(
             called.is_empty(),
@@ -41,8 +39,11 @@ impl Skill {
         )
     }
 
-    fn calls(&self, name: &str) -> bool {
-        self.all_steps().any(|step| matches!(&step.action, Action::Call { skill, .. } if skill == name))
+    fn calls(&self) -> impl Iterator<Item = &str> {
+        self.all_steps().filter_map(|step| match &step.action {
+            Action::Call { skill, .. } => Some(skill.as_str()),
+            _ => None,
+        })
     }
 }
 
