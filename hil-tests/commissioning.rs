@@ -162,6 +162,16 @@ fn a_write_by_hand_passes_the_guard_is_traced_and_audited_and_is_undone() {
 }
 
 #[test]
+fn a_wrongly_set_up_instrument_is_not_believed_but_is_still_made_safe() {
+    let mut site = Site::simulated(1, &[]);
+    site.edit("instruments/eurotherm-3200.toml", "{ holding = 531 }, equals = 0", "{ holding = 531 }, equals = 2");
+    site.start_simulators();
+    assert!(site.fails(&["read", "furnace.temperature"]).contains("ramp unit"));
+    assert!(site.fails(&["safe-state"]).contains("may not be safe"));
+    assert_eq!(site.written("furnace.setpoint"), [0.0]);
+}
+
+#[test]
 fn no_hazard_may_depend_on_mqtt_alone() {
     let site = Site::init(&[]);
     site.edit("rig.toml", "[instruments]", "plugs = { mqtt = \"127.0.0.1:1883\" }\n[instruments]\nplug = { driver = \"instruments/tasmota-relay.toml\", bus = \"plugs\", address = \"pump\" }");

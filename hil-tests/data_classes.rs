@@ -87,7 +87,7 @@ fn t3_is_encrypted_at_rest_and_survives_a_restart() {
     let token = lab.caller.result(&session, "COMPLETED")["session_token"].as_str().unwrap().to_owned();
     lab.site.ok(&["estop"]);
     let trip = until("the trip's record", || {
-        lab.site.command(&["safety", "trip"]).output().ok().filter(|output| output.status.success())
+        lab.site.command(&["safety", "trip", "--json"]).output().ok().filter(|output| output.status.success())
     });
     assert!(String::from_utf8(trip.stdout).unwrap().contains(",47.25]"));
     for text in ["nightjar", ",47.25]", "\"value\":47.25", "\"flow\":47.25", "x (cm⁻¹)", "elapsed (s)", &token] {

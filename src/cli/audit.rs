@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::anyhow;
 use serde_json::json;
 
-use super::output::{Output, inline, write_line};
+use super::output::{Output, inline, table};
 use crate::daemon::custody::StateFolder;
 use crate::daemon::{check, journal};
 use crate::store::{Sealer, audit};
@@ -44,9 +44,27 @@ pub fn run(folder: &Path, command: &Command, output: Output) -> anyhow::Result<(
     }
 }
 
-pub fn trip(folder: &Path, name: Option<&str>) -> anyhow::Result<()> {
+pub fn trip(folder: &Path, name: Option<&str>, output: Output) -> anyhow::Result<()> {
     let state = StateFolder::of(folder);
-    write_line(&journal::trip_record(&state, name, &sealer(&state))?.to_string())
+    let record = journal::trip_record(&state, name, &sealer(&state))?;
+    output.report(&record, || {
+        let text = |key: &str| inline(record["first_cause"][key].as_str().unwrap_or_default());
+        let row = |(channel, readings): (&String, &serde_json::Value)| {
+            let ends = readings.as_array().into_iter().flat_map(|all| [all.first(), all.last()]).flatten();
+            [channel.clone()]
+                .into_iter()
+                .chain(ends.map(|reading| format!("{} at {} s", reading[1], reading[0])))
+                .collect()
+        };
+        let rows: Vec<_> = record["readings"].as_object().into_iter().flatten().map(row).collect();
+        format!(
+            "{} at {}: {}\n\n{}\n--json gives every reading.",
+            text("name"),
+            text("at"),
+            text("message"),
+            table(&rows)
+        )
+    })
 }
 
 /// One without a key, for a user who may not read the site's.

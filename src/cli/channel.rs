@@ -8,7 +8,7 @@ use std::path::Path;
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, anyhow, bail};
+use anyhow::{Context, anyhow, bail, ensure};
 use serde_json::json;
 
 use super::output::{Output, inline, say};
@@ -159,15 +159,18 @@ pub fn write(folder: &Path, mut args: Writing, output: Output) -> anyhow::Result
         notices.try_iter().try_for_each(|notice| journal.record(&notice, false))?;
         journal.audit.sync()?;
     }
-    halted.and(held)
+    halted.and(held)?;
+    if output.is_json { Ok(()) } else { say("The rig is safe again.") }
 }
 
 fn hold(guard: &Guard, args: &Writing, signals: &mut Signals, output: Output) -> anyhow::Result<()> {
     guard.wait_for(PATIENCE, |snapshot| snapshot.activity != Activity::MakingSafe);
     let (era, began) = (guard.snapshot().era, Instant::now());
+    let mut pause = Duration::ZERO;
     loop {
+        ensure!(!signals.wait(std::mem::replace(&mut pause, POLL)), "interrupted, so nothing was written");
         match guard.ask(guard::Request::Write { channel: args.channel.clone(), value: args.value.value, era }) {
-            Err(Refusal::NotYet(_)) if began.elapsed() < PATIENCE / 4 && !signals.wait(POLL) => {}
+            Err(Refusal::NotYet(_)) if began.elapsed() < PATIENCE / 4 => {}
             answer => break answer.map(drop)?,
         }
     }

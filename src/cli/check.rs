@@ -29,7 +29,7 @@ pub fn run(folder: &Path, output: Output) -> anyhow::Result<()> {
         let rows = bounds.iter().map(|it| vec![it.name.clone(), time(it.response_ms), time(it.with_a_lost_frame_ms), time(it.when_silent_ms)]);
         let locks: String = locked.iter().map(|(hazard, reason)| format!("{hazard} is locked: {reason}\n")).collect();
         format!(
-            "The site is valid: {} instruments, {} hazards, {} capabilities.\n\nThe longest from a fault to the first safe command:\n{}\n{locks}",
+            "The site is valid. Instruments: {}. Hazards: {}. Capabilities: {}.\n\nThe longest from a fault to the first safe command:\n{}\n{locks}",
             site.rig.instruments.len(),
             site.profile.hazards.len(),
             site.capabilities.len(),

@@ -65,7 +65,7 @@ fn test(file: &Path) -> anyhow::Result<String> {
         "{} has no examples; copy an exchange from the manual, or use `labharness driver record`",
         file.display()
     );
-    Ok(format!("{}: {} examples pass", file.display(), driver.examples.len()))
+    Ok(format!("{}: every example passes ({})", file.display(), driver.examples.len()))
 }
 
 fn record(folder: &Path, name: &str, output: Output) -> anyhow::Result<()> {

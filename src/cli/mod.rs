@@ -183,7 +183,7 @@ fn run(Cli { site: chosen, command, .. }: Cli, output: Output) -> anyhow::Result
         Command::Plan(args) => plan::run(site, &args, output),
         Command::Safety(SafetyCommand::Report) => report::run(site, output),
         Command::Safety(SafetyCommand::Prove { names }) => prove::run(site, &names),
-        Command::Safety(SafetyCommand::Trip { name }) => audit::trip(site, name.as_deref()),
+        Command::Safety(SafetyCommand::Trip { name }) => audit::trip(site, name.as_deref(), output),
         Command::Try { file } => operator::try_task(site, &file, output),
         Command::Ports => probe::ports(output),
         Command::Probe(args) => probe::run(&args, output),

@@ -44,18 +44,28 @@ pub fn try_task(folder: &Path, file: &Path, output: Output) -> anyhow::Result<()
     let text = crate::site::decode(&std::fs::read(file).with_context(|| format!("can't read {}", file.display()))?);
     let task = serde_json::from_str(&text).with_context(|| format!("{} isn't a JSON object", file.display()))?;
     ask(folder, &Request::Ping)?;
+    eprintln!("Submitted. `labharness status` shows whether it waits for approval.");
     let reply = console::ask(&StateFolder::of(folder).socket(), &Request::Try { task }, A_YEAR)
         .context("the daemon has stopped")?;
     let result = reply.map_err(|fault| anyhow!(fault))?;
+    let files = result["artifacts"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .filter_map(|artifact| artifact["uri"].as_str()?.strip_prefix("hcp://"));
+    files.for_each(|file| {
+        eprintln!("labharness --site {} artifact {}", folder.display(), file.replace("/artifacts/", " "))
+    });
     output.report(&result, || format!("{:#}", result["outputs"]))
 }
 
 pub fn status(folder: &Path, output: Output) -> anyhow::Result<()> {
     let status: Status = serde_json::from_value(ask(folder, &Request::Status)?)?;
-    output.report(&status, || describe(&status).unwrap_or_default())
+    output.report(&status, || describe(&status, &format!("labharness --site {}", folder.display())).unwrap_or_default())
 }
 
-fn describe(status: &Status) -> Result<String, std::fmt::Error> {
+/// `command` begins each suggested command.
+fn describe(status: &Status, command: &str) -> Result<String, std::fmt::Error> {
     let activity = match status.guard {
         Activity::Watching => "watching",
         Activity::MakingSafe => "making the rig safe",
@@ -72,7 +82,7 @@ fn describe(status: &Status) -> Result<String, std::fmt::Error> {
         writeln!(text, "LATCHED since {:.0} by {}", trip.at, inline(&trip.to_string()))?;
     }
     if !status.trips.is_empty() {
-        writeln!(text, "Once the cause is put right: labharness reset")?;
+        writeln!(text, "Once the cause is put right: {command} reset")?;
     }
     for (hazard, reason) in &status.unavailable {
         writeln!(text, "{hazard} can't be used: {}", inline(reason))?;
@@ -90,13 +100,13 @@ fn describe(status: &Status) -> Result<String, std::fmt::Error> {
             inline(&last.reason)
         )?;
     }
-    status.desk.sessions.iter().try_for_each(|session| describe_session(session, &mut text))?;
+    status.desk.sessions.iter().try_for_each(|session| describe_session(session, command, &mut text))?;
     let readings: Vec<_> =
         status.readings.iter().map(|(name, reading)| vec![name.clone(), reading.text.clone()]).collect();
     Ok(text + "\n" + &table(&readings))
 }
 
-fn describe_session(session: &View, text: &mut String) -> std::fmt::Result {
+fn describe_session(session: &View, command: &str, text: &mut String) -> std::fmt::Result {
     let id = session.session_id;
     writeln!(text, "\n{id} {}: {}", session.state, inline(&session.activity))?;
     let risk = session.risk.map(|risk| format!(", {risk}")).unwrap_or_default();
@@ -108,8 +118,8 @@ fn describe_session(session: &View, text: &mut String) -> std::fmt::Result {
         writeln!(text, "  {} {number}. {step}", if session.step == Some(number) { '>' } else { ' ' })?;
     }
     match session.waiting_for {
-        Some(WaitingFor::Approval) => writeln!(text, "  labharness approve {id}, or: labharness deny {id}"),
-        Some(WaitingFor::Operator) => writeln!(text, "  labharness resume {id}"),
+        Some(WaitingFor::Approval) => writeln!(text, "  {command} approve {id}\n  {command} deny {id}"),
+        Some(WaitingFor::Operator) => writeln!(text, "  {command} resume {id}"),
         None => Ok(()),
     }
 }

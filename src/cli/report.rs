@@ -35,12 +35,11 @@ pub fn run(folder: &Path, output: Output) -> anyhow::Result<()> {
     let profile = &site.profile;
     let risks: IndexMap<_, _> = profile.hazards.keys().map(|name| (name, profile.hazard_risk(name))).collect();
     output.report(&json!({"hazards": profile.hazards, "risks": risks, "causes": causes, "steps": profile.steps}), || {
-        let rest = format!(
-            "The rig is at rest when {}, or after {}. Then: {}.",
-            if profile.rest.when.is_empty() { "its list has run".into() } else { all_of(&profile.rest.when) },
-            profile.rest.at_most,
-            profile.rest.then.join(", "),
-        );
+        let rest = match (all_of(&profile.rest.when), profile.rest.then.join(", ")) {
+            (when, _) if when.is_empty() => "The rig is at rest once its safe list has run.".into(),
+            (when, then) if then.is_empty() => format!("The rig is at rest when {when}, or after {}.", profile.rest.at_most),
+            (when, then) => format!("The rig is at rest when {when}, or after {}. Then: {then}.", profile.rest.at_most),
+        };
         let always = format!(
             "A faulty reading, or one older than {}, trips its protection while a hazard may be live, and otherwise keeps that hazard off. \
              `labharness estop` follows the `{DEFAULT_SEQUENCE}` sequence. Every trip latches until an operator resets it.",

@@ -228,6 +228,7 @@ impl Outputs {
     }
 
     /// Notes an output that was read as set and has since changed by itself. One odd reading isn't enough.
+    /// A safe value is then set again.
     fn watch_for_change(&mut self, index: usize, senses: &Senses) {
         let Some((name, State { command: Some(command), lease: None, .. })) = self.states.get_index_mut(index) else {
             return;
@@ -244,6 +245,10 @@ impl Outputs {
             Seen::Holding => Seen::Differing(sample.at),
             seen => seen,
         };
+        if command.is_safe && self.lost.last().is_some_and(|(lost, _)| lost == name) {
+            let (name, value) = (name.clone(), command.value);
+            self.make_safe(&name, value);
+        }
     }
 
     /// Takes an instrument's chosen outputs as lost. Safe commands are sent again, and a task's are reported.

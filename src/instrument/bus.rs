@@ -159,9 +159,13 @@ impl<'a, R: Fn(Report)> Owner<'a, R> {
         let unit = &mut self.units[index];
         let greeted = query::greet(&mut self.link, unit.instrument, true).await;
         self.link.was_answered &= unit.round.is_empty();
-        // A refusal may pass, as a pending alarm does once it has been reported. Only a wrong answer bars safe commands.
-        if matches!(greeted, Ok(()) | Err(Error::Unexpected(_))) {
-            (unit.identity, unit.watchdog_due) = (Some(greeted.clone()), Instant::now());
+        // Only a wrong identity bars safe commands. The right instrument, wrongly set up, must still be switched off.
+        match greeted {
+            Ok(()) | Err(Error::Unexpected(_)) => {
+                (unit.identity, unit.watchdog_due) = (Some(greeted.clone()), Instant::now())
+            }
+            Err(Error::Misconfigured(_)) => unit.identity = None,
+            Err(_) => {}
         }
         greeted
     }
@@ -238,7 +242,6 @@ impl<'a, R: Fn(Report)> Owner<'a, R> {
         let verb = &job.order.verb;
         match (&self.units[index].identity, verb) {
             (Some(Ok(())), _) => {}
-            (Some(Err(wrong)), Verb::MakeSafe(_)) => return Err(wrong.clone()),
             // A safe command can't wait to learn who is listening.
             (None, Verb::MakeSafe(_)) => {}
             _ => return self.greet(index).await.map(|()| None),

@@ -140,8 +140,12 @@ impl Link {
         for _ in 0..MAX_STRAY_READS {
             self.received.reserve(256);
             let Some(stream) = &mut self.stream else { break };
-            if !matches!(poll_once(stream.read_buf(&mut self.received)).await, Some(Ok(1..))) {
-                break;
+            match poll_once(stream.read_buf(&mut self.received)).await {
+                None => break,
+                // A write to a closed connection would seem to succeed.
+                Some(Ok(0)) => return Err(self.lose("the port was closed at the other end")),
+                Some(Err(fault)) => return Err(self.lose(fault)),
+                Some(Ok(_)) => {}
             }
         }
         Ok(self.discard())

@@ -84,8 +84,10 @@ pub enum Error {
     Garbled(String),
     #[error("it refused: {0}")]
     Refused(String),
-    #[error("it isn't as its driver expects: {0}")]
+    #[error("it isn't the instrument that its driver expects: {0}")]
     Unexpected(String),
+    #[error("it isn't set up as its driver expects: {0}")]
+    Misconfigured(String),
     #[error("it reports a fault: {0}")]
     Faulted(String),
     #[error("it holds {found} after being sent {sent}; check that it is under remote control")]

@@ -107,7 +107,10 @@ pub async fn greet(link: &mut Link, instrument: &Instrument, may_set_up: bool) -
         link.settle().await;
         configure(link, instrument, setting).await?;
     }
-    expect(link, instrument, &driver.expects).await
+    expect(link, instrument, &driver.expects).await.map_err(|fault| match fault {
+        Error::Unexpected(cause) => Error::Misconfigured(cause),
+        other => other,
+    })
 }
 
 pub async fn expect(link: &mut Link, instrument: &Instrument, checks: &[Check]) -> Result<(), Error> {

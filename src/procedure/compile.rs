@@ -16,7 +16,8 @@ const MAX_TIME_S: f64 = 366.0 * 86_400.0;
 
 pub fn compile(site: &Site, calls: &[Call]) -> Result<Program, String> {
     let (present, previous) = (Prospect::all_off(site), Prospect::all_off(site));
-    let mut compiler = Compiler { site, ops: Vec::new(), step: 0, expanded: 0, present, previous };
+    let mut compiler =
+        Compiler { site, ops: Vec::new(), step: 0, expanded: 0, stuck: IndexMap::new(), present, previous };
     for (step, call) in calls.iter().enumerate() {
         compiler.step = step;
         compiler
@@ -46,6 +47,8 @@ struct Compiler<'a> {
     ops: Vec<Op>,
     step: usize,
     expanded: usize,
+    /// The last value of each sticky parameter, by skill and name.
+    stuck: IndexMap<(String, String), f64>,
     /// The outputs' values after the plan last set each, and before.
     present: Prospect<'a>,
     previous: Prospect<'a>,
@@ -59,12 +62,16 @@ struct OpenSkip<'a> {
 }
 
 impl<'a> Compiler<'a> {
-    fn call(&mut self, name: &str, args: &IndexMap<String, f64>) -> Result<(), String> {
-        let skill = lookup("skill", &self.site.skills, name)?;
+    fn call(&mut self, called: &str, args: &IndexMap<String, f64>) -> Result<(), String> {
+        let skill = lookup("skill", &self.site.skills, called)?;
         args.keys().try_for_each(|name| lookup("parameter", &skill.params, name).map(drop))?;
         let mut scope = Scope::default();
         for (name, param) in &skill.params {
-            let value = param.admit(args.get(name).copied()).map_err(|fault| format!("`{name}` {fault}"))?;
+            let key = (called.to_owned(), name.clone());
+            let value = param
+                .admit(args.get(name).or(self.stuck.get(&key)).copied())
+                .map_err(|fault| format!("`{name}` {fault}"))?;
+            self.stuck.extend(param.sticky.then_some((key, value)));
             scope = scope.with(name, value, Some(&param.unit));
         }
         self.steps(&skill.steps, &scope)

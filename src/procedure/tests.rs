@@ -312,3 +312,20 @@ fn estimates_allow_for_a_wait_on_another_branch_and_for_either_way_of_a_conditio
         { settle = 'argon.setpoint', takes = 'abs(flow - previous)', within = '1 h' }";
     assert_eq!(takes_s(ramp), 30.0);
 }
+
+#[test]
+fn a_current_limit_once_stated_holds_for_a_later_sweep() {
+    let site = example::rig_with("iv-bench", &[]).unwrap();
+    let sweep = json!({"skill": "sweep_voltage", "args": {"start": 0, "stop": 1, "step": 1}});
+    let steps = json!([sweep, {"skill": "set_voltage", "args": {"voltage": 1, "current_limit": "10 mA"}}, sweep]);
+    let program = compile(&site, &calls_in(&steps, &site, &site.capabilities["electrical-test"]).unwrap()).unwrap();
+    let limits = program.writes().filter(|(channel, _)| *channel == "supply.current_limit");
+    assert_eq!(limits.map(|(_, limit)| limit).collect::<Vec<_>>(), [0.3, 0.01, 0.01]);
+}
+
+#[test]
+fn a_percentage_of_something_is_a_quantity_and_not_a_remainder() {
+    use crate::site::skill::Operand;
+    assert!(matches!(toml::Value::from("10 %RH").try_into(), Ok(Operand::Quantity(_))));
+    assert!(matches!(toml::Value::from("10 % count").try_into(), Ok(Operand::Expr(_))));
+}

@@ -5,8 +5,11 @@ use crate::site::Site;
 
 /// The value as the instrument will hold it, if that is within the envelope. It is never clamped.
 pub fn admit(site: &Site, channel: &str, value: f64) -> Result<f64, String> {
-    let output =
-        site.profile.outputs.get(channel).ok_or_else(|| format!("{channel} isn't an output in the safety profile"))?;
+    let output = site
+        .profile
+        .outputs
+        .get(channel)
+        .ok_or_else(|| format!("{channel} isn't an output in the safety profile; staff must list it there"))?;
     let channel = &site.rig.channels[channel];
     let rounded = channel.spec.round(value);
     match output.min.as_ref().zip(output.max.as_ref()) {

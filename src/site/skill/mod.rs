@@ -36,6 +36,9 @@ pub struct Skill {
 pub struct Param {
     pub unit: Unit,
     pub default: Option<Quantity>,
+    /// Once a plan has given it, that value takes the default's place for the rest of the plan.
+    #[serde(default)]
+    pub sticky: bool,
     pub min: Option<Quantity>,
     pub max: Option<Quantity>,
 }

@@ -37,8 +37,10 @@ pub enum Operand {
 
 impl<'de> Deserialize<'de> for Operand {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let is_unit =
-            |unit: &Unit| Unit::known(&unit.to_string()).is_some() || unit.to_string().chars().all(char::is_alphabetic);
+        let is_unit = |unit: &Unit| {
+            Unit::known(&unit.to_string()).is_some()
+                || unit.to_string().trim_start_matches(['%', '°']).chars().all(char::is_alphabetic)
+        };
         let bare =
             |number: &dyn std::fmt::Display| format!("{number} has no unit; write a quantity such as \"50 sccm\"");
         match toml::Value::deserialize(deserializer)? {
