@@ -276,8 +276,9 @@ fn a_trip_overtakes_retries_and_keep_alives() {
                 .then_some(())
         });
         lab.site.fault(&format!("drop_replies.{bus}"), true);
-        let alarm = lab.site.log().len();
         lab.site.sim(json!({"op": "set", "channel": "gas_detector.level", "value": 30}));
+        // The lost replies may have failed the task, or tripped the rig, already.
+        until("the alarm's trip", || lab.site.latched().contains(&"gas_at_furnace".into()).then_some(()));
         lab.caller.result(&session, "FAILED");
         lab.site.fault(&format!("drop_replies.{bus}"), false);
         lab.site.sim(json!({"op": "set", "channel": "gas_detector.level", "value": "auto"}));
@@ -285,7 +286,7 @@ fn a_trip_overtakes_retries_and_keep_alives() {
 
         let log = lab.site.log();
         let first_safe =
-            log[alarm..].iter().find(|line| line["channel"] == "hydrogen.setpoint").unwrap()["t"].as_f64().unwrap();
+            log[start..].iter().find(|line| line["channel"] == "hydrogen.setpoint").unwrap()["t"].as_f64().unwrap();
         // A frame that had begun on another bus still takes its time to arrive.
         let late: Vec<_> =
             log.iter().filter(|line| is_hazardous(line) && line["t"].as_f64().unwrap() > first_safe + 0.05).collect();
