@@ -152,6 +152,23 @@ impl Access {
         matches!(self.route, Route::Register(_)) || self.steps().iter().any(|step| step.send.takes_value())
     }
 
+    /// Whether writing both would write one register, or send one command.
+    pub(super) fn overlaps(&self, other: &Self) -> bool {
+        let span = |register: &Register| (u32::from(register.address), u32::from(register.count()));
+        match (&self.route, &other.route) {
+            (Route::Register(a), Route::Register(b)) => {
+                let ((a_start, a_count), (b_start, b_count)) = (span(a), span(b));
+                a.table == b.table && a_start < b_start + b_count && b_start < a_start + a_count
+            }
+            _ => {
+                // The steps around an exchange's own command select, wait or ask for errors, and are often shared.
+                let valued = other.steps().iter().find(|step| step.send.takes_value());
+                let command = valued.or(other.steps().last());
+                command.is_some_and(|command| self.steps().iter().any(|step| command.send.may_give(&step.send)))
+            }
+        }
+    }
+
     pub(super) fn resolve_read(&mut self, scope: &Scope) -> Result<(), String> {
         self.resolve(scope)?;
         match &self.route {

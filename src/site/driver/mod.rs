@@ -234,7 +234,23 @@ impl Driver {
             place.identifier(name)?;
             channel.resolve(&scope, &place)?;
         }
+        for (index, setting) in driver.init.iter().enumerate() {
+            driver.check_unguarded(setting, &place.key("init").key(index))?;
+        }
+        driver.watchdog.iter().try_for_each(|it| driver.check_unguarded(&it.feed, &place.key("watchdog")))?;
         Ok(Arc::new(Self { place, ..driver }))
+    }
+
+    /// The bus sends settings by itself, even after a trip, so one mustn't be a way round the guard.
+    fn check_unguarded(&self, setting: &Setting, place: &Place) -> Result<(), Error> {
+        self.channels.iter().try_for_each(|(name, channel)| {
+            place.require(
+                !channel.write.iter().chain(&channel.pulse).any(|write| setting.write.overlaps(write)),
+                format_args!(
+                    "this writes the channel `{name}`, and passes no guard; set that in a skill or a safe step"
+                ),
+            )
+        })
     }
 
     fn check_protocol(&self, place: &Place) -> Result<(), Error> {
@@ -333,4 +349,24 @@ impl Check {
 
 fn yes() -> bool {
     true
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::site::{Files, example};
+
+    #[test]
+    fn a_setting_that_writes_a_channel_is_refused() {
+        for (model, setting, channel) in [
+            ("waveshare-relay-d", "init = [{ write.coil = 0, value = 1 }]", "relay_1"),
+            ("alicat-mc", "init = [{ write.send = '{address}s 20' }]", "setpoint"),
+            ("new-era-ne-1000", "watchdog = { feed.write.send = '{address}RUN', every = '1 s' }", "running"),
+        ] {
+            let (file, text) = example::drivers().find(|(file, _)| file.ends_with(&format!("{model}.toml"))).unwrap();
+            let texts = [(file.clone(), format!("{setting}\n{text}").into())];
+            let fault = Driver::load(&mut Files::from_texts("".as_ref(), texts.into()), &file).unwrap_err();
+            assert!(fault.message.contains(&format!("writes the channel `{channel}`")), "{fault}");
+        }
+    }
 }

@@ -65,6 +65,8 @@ fn parts(template: &str) -> Result<Vec<Part<'_>>, String> {
 #[schemars(with = "String")]
 pub struct Request(Vec<Piece>);
 
+const VALUE_MARK: char = '§';
+
 #[derive(Clone, Debug, PartialEq, Serialize)]
 enum Piece {
     Literal(Vec<u8>),
@@ -108,6 +110,29 @@ impl Notation {
 }
 
 impl Request {
+    /// Whether `other` is this request, with or without something in place of its value.
+    pub(super) fn may_give(&self, other: &Self) -> bool {
+        let (own, other) = (self.outline(), other.outline());
+        match own.split_once(VALUE_MARK) {
+            Some((before, after)) => other.strip_prefix(before).is_some_and(|rest| {
+                // Where the value is the whole command, as with `words`, only another value is known to match.
+                let is_named = before.contains(char::is_alphanumeric) || rest.starts_with(VALUE_MARK);
+                is_named && rest.ends_with(after)
+            }),
+            None => own == other,
+        }
+    }
+
+    /// Its text without spaces or the address, in one case, with a mark for the value.
+    fn outline(&self) -> String {
+        let text = |piece: &Piece| match piece {
+            Piece::Literal(bytes) => bytes.escape_ascii().to_string().to_uppercase().replace(' ', ""),
+            Piece::Address => String::new(),
+            Piece::Value(_) => VALUE_MARK.into(),
+        };
+        self.0.iter().map(text).collect()
+    }
+
     pub fn takes_value(&self) -> bool {
         self.0.iter().any(|piece| matches!(piece, Piece::Value(_)))
     }
