@@ -9,7 +9,7 @@ use lapin::types::{FieldTable, ShortString};
 use lapin::{BasicProperties, Channel, Confirmation, Connection, ConnectionProperties, Consumer, ExchangeKind};
 
 use crate::hcp::{self, Envelope, PeerId};
-use crate::site::config::{Broker, BrokerUrl};
+use crate::site::broker::{Broker, BrokerUrl};
 
 const HEARTBEAT_S: u16 = 30;
 const PATIENCE: Duration = Duration::from_secs(15);

@@ -25,6 +25,7 @@ pub enum Call {
         body: Vec<u8>,
         user: Option<String>,
         wants_notices: bool,
+        is_redelivered: bool,
         stored: oneshot::Sender<()>,
     },
     /// Asks for the oldest letters of each caller but these.
@@ -33,10 +34,10 @@ pub enum Call {
         letters: oneshot::Sender<Vec<Letter>>,
     },
     Delivered {
-        key: String,
+        keys: Vec<String>,
     },
-    /// Commands are being received, or they aren't, for this reason.
-    Listening(Result<(), String>),
+    /// How the link stands, in words for `status`: `connected`, or else what is wrong.
+    Status(String),
 }
 
 pub struct Letter {
@@ -55,7 +56,7 @@ pub async fn serve(address: &Address, callee: &PeerId, office: Office<'_>, has_m
         "commands",
         async |link| consume::commands(link, callee, office).await,
         |fault| {
-            office(Call::Listening(Err(fault.to_string())));
+            office(Call::Status(format!("down: {fault}")));
         },
     );
     let sending = keep_up(address, "events", async |link| courier.deliver(link, office).await, |_| ());

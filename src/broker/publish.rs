@@ -62,7 +62,7 @@ impl Courier {
         let (caller, Some(key)) = (&message.caller, key) else { return outcome.map(|_| true) };
         if let Ok(true) = outcome {
             self.undeliverable.remove(caller);
-            office(Call::Delivered { key: key.clone() });
+            office(Call::Delivered { keys: vec![key.clone()] });
         } else if self.undeliverable.insert(caller.clone(), Instant::now() + REST).is_none() && outcome.is_ok() {
             tracing::warn!("the queue hcp.evt.{caller} is missing or full; its messages are kept until it takes them");
         }

@@ -19,7 +19,8 @@ use crate::daemon::{Daemon, check};
 use crate::hcp::{self, Envelope, PeerId};
 use crate::model::{self, Cache};
 use crate::session::Verb;
-use crate::site::config::{BrokerUrl, MAX_SPEED};
+use crate::site::broker::BrokerUrl;
+use crate::site::config::MAX_SPEED;
 use crate::site::example::DEMO_RIG;
 use crate::site::units::Time;
 

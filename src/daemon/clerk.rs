@@ -99,7 +99,7 @@ impl Clerk {
             journal: Journal::open(state, sealer.clone())?,
             secret_at: None,
             artifacts: Artifacts { folder: state.path("sessions"), sealer },
-            mailroom: Mailroom::open(&store, has_mail, broker.is_some_and(|broker| broker.url.uses_tls()))?,
+            mailroom: Mailroom::open(&store, has_mail, broker.is_some_and(|broker| broker.uses_tls()))?,
             planner: planner::start(site.clone(), events.clone())?,
             broker_status: if broker.is_some() { "connecting" } else { "none is configured" }.into(),
             store,
@@ -167,17 +167,17 @@ impl Clerk {
     fn attend(&mut self, event: Event) -> anyhow::Result<()> {
         match event {
             Event::Input(input) => self.handle(input)?,
-            Event::Broker(Call::Command { body, user, wants_notices, stored }) => {
+            Event::Broker(Call::Command { body, user, wants_notices, is_redelivered: _is_redelivered, stored }) => {
                 self.command(&body, Origin::Broker { user }, wants_notices)?;
                 let _ = stored.send(());
             }
             Event::Broker(Call::Collect { except, letters }) => {
                 _ = letters.send(self.mailroom.collect(&self.store, &except)?)
             }
-            Event::Broker(Call::Delivered { key }) => self.store.delivered(key)?,
-            Event::Broker(Call::Listening(outcome)) => {
-                self.broker_status = outcome.map_or_else(|fault| format!("down: {fault}"), |()| "connected".into())
+            Event::Broker(Call::Delivered { keys }) => {
+                keys.into_iter().try_for_each(|key| self.store.delivered(key))?
             }
+            Event::Broker(Call::Status(status)) => self.broker_status = status,
             Event::Local { body, by, listener } => {
                 self.mailroom.listeners.push(listener);
                 self.command(&body, Origin::Operator { name: by }, true)?;

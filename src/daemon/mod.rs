@@ -15,6 +15,7 @@ pub mod front_desk;
 pub mod journal;
 mod mailroom;
 mod planner;
+mod uplink;
 
 use std::path::Path;
 use std::sync::atomic::{AtomicU32, Ordering};
@@ -28,14 +29,11 @@ use tokio::sync::{Notify, oneshot};
 use self::clerk::{Clerk, Event};
 use self::custody::Custody;
 use self::front_desk::FrontDesk;
-use crate::broker::{self, Address};
 use crate::console;
 use crate::guard::{Activity, Guard};
 use crate::hcp::Envelope;
 use crate::site::Site;
 
-/// How long `ready` waits for the first attempt to reach the broker, so that a script can publish at once.
-const BROKER_PATIENCE: Duration = Duration::from_secs(3);
 const CLERK_PATIENCE: Duration = Duration::from_secs(10);
 /// With the clerk stuck for this long, no hold would end and no abort would be heard.
 const CLERK_HUNG_AFTER: Duration = Duration::from_secs(20);
@@ -82,8 +80,10 @@ impl Daemon {
             )?;
             let unheard = unheard.clone();
             let clerk = std::thread::Builder::new().name("clerk".into()).spawn(move || clerk.run(&inbox, &unheard))?;
-            let broker =
-                secrets.broker.map(|address| link_up(&site, address, events.clone(), has_mail.clone())).transpose()?;
+            let broker = secrets
+                .broker
+                .map(|address| uplink::start(&site, address, events.clone(), has_mail.clone()))
+                .transpose()?;
             anyhow::Ok((clerk, broker))
         };
         let (clerk, broker) = staff().inspect_err(|_| _ = guard.halt())?;
@@ -120,30 +120,4 @@ impl Daemon {
         }
         halted.and(self.clerk.join().unwrap_or_else(|_| Err(anyhow!("the sessions' thread failed"))))
     }
-}
-
-fn link_up(
-    site: &Site,
-    address: Address,
-    events: mpsc::Sender<Event>,
-    has_mail: Arc<Notify>,
-) -> anyhow::Result<oneshot::Sender<()>> {
-    let (stop, is_stopped) = oneshot::channel();
-    let (tried, has_tried) = mpsc::channel();
-    let (runtime, callee) =
-        (tokio::runtime::Builder::new_current_thread().enable_all().build()?, site.config.callee.clone());
-    let office = move |call| {
-        let is_news_of_the_link = matches!(call, broker::Call::Listening(_));
-        let _ = events.send(Event::Broker(call));
-        if is_news_of_the_link {
-            let _ = tried.send(());
-        }
-    };
-    std::thread::Builder::new().name("broker".into()).spawn(move || {
-        runtime.block_on(futures_lite::future::or(broker::serve(&address, &callee, &office, has_mail), async {
-            _ = is_stopped.await
-        }));
-    })?;
-    let _ = has_tried.recv_timeout(BROKER_PATIENCE);
-    Ok(stop)
 }

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use indexmap::IndexMap;
 use serde::Deserialize;
 
+use super::broker::Broker;
 use super::schedule::Unattended;
 use super::units::Time;
 use super::{Error, Place};
@@ -38,41 +39,6 @@ pub struct FileNames {
     pub profile: String,
     pub catalogue: Vec<String>,
     pub skills: Vec<String>,
-}
-
-#[derive(Clone, Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Broker {
-    pub url: BrokerUrl,
-    pub password_file: Option<PathBuf>,
-    /// A private certificate authority, in PEM.
-    pub ca_file: Option<PathBuf>,
-}
-
-/// An AMQP URL. It may hold a password, so it prints without its credentials.
-#[derive(Clone, Deserialize)]
-#[serde(try_from = "String")]
-pub struct BrokerUrl(pub lapin::uri::AMQPUri);
-
-impl BrokerUrl {
-    pub fn uses_tls(&self) -> bool {
-        self.0.scheme == lapin::uri::AMQPScheme::AMQPS
-    }
-}
-
-impl TryFrom<String> for BrokerUrl {
-    type Error = &'static str;
-
-    fn try_from(text: String) -> Result<Self, Self::Error> {
-        let url = text.trim().parse().ok().filter(|_| text.contains("://"));
-        url.map(Self).ok_or("the broker's URL isn't valid; write amqp://USER:PASSWORD@HOST:PORT/VHOST, or amqps://…")
-    }
-}
-
-impl std::fmt::Debug for BrokerUrl {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{}:{}, vhost {}", self.0.authority.host, self.0.authority.port, self.0.vhost)
-    }
 }
 
 #[derive(Debug, Deserialize)]
@@ -156,7 +122,7 @@ impl Config {
 
     /// Why T3 and T4 data can't be protected here, if it can't.
     pub fn secrecy_gap(&self, caller: &PeerId) -> Option<&'static str> {
-        let in_transit = *caller == PeerId::local() || self.broker.as_ref().is_some_and(|broker| broker.url.uses_tls());
+        let in_transit = *caller == PeerId::local() || self.broker.as_ref().is_some_and(Broker::uses_tls);
         match (in_transit, &self.data_key_file) {
             (false, _) => Some("its link to the broker doesn't use TLS"),
             (true, None) => Some("it has no key to encrypt stored data with"),

@@ -2,6 +2,7 @@
 //!
 //! Whether the profile protects enough is judged by `rules`, and whether the skills run by `procedure`.
 
+pub mod broker;
 pub mod bus;
 pub mod capability;
 pub mod config;
