@@ -164,7 +164,9 @@ impl Access {
                 // The steps around an exchange's own command select, wait or ask for errors, and are often shared.
                 let valued = other.steps().iter().find(|step| step.send.takes_value());
                 let command = valued.or(other.steps().last());
-                command.is_some_and(|command| self.steps().iter().any(|step| command.send.may_give(&step.send)))
+                command.is_some_and(|command| {
+                    self.steps().iter().any(|step| command.send.may_give(&step.send, other.words.keys()))
+                })
             }
         }
     }

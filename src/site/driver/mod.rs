@@ -361,6 +361,7 @@ mod tests {
         for (model, setting, channel) in [
             ("waveshare-relay-d", "init = [{ write.coil = 0, value = 1 }]", "relay_1"),
             ("alicat-mc", "init = [{ write.send = '{address}s 20' }]", "setpoint"),
+            ("tasmota-relay", "watchdog = { feed.write.send = 'cmnd/{address}/Power on', every = '1 s' }", "power"),
             ("new-era-ne-1000", "watchdog = { feed.write.send = '{address}RUN', every = '1 s' }", "running"),
         ] {
             let (file, text) = example::drivers().find(|(file, _)| file.ends_with(&format!("{model}.toml"))).unwrap();

@@ -110,17 +110,12 @@ impl Notation {
 }
 
 impl Request {
-    /// Whether `other` is this request, with or without something in place of its value.
-    pub(super) fn may_give(&self, other: &Self) -> bool {
+    /// Whether `other` is this request, perhaps with a number or one of the `words` in place of its value.
+    pub(super) fn may_give<'a>(&self, other: &Self, mut words: impl Iterator<Item = &'a String>) -> bool {
         let (own, other) = (self.outline(), other.outline());
-        match own.split_once(VALUE_MARK) {
-            Some((before, after)) => other.strip_prefix(before).is_some_and(|rest| {
-                // Where the value is the whole command, as with `words`, only another value is known to match.
-                let is_named = before.contains(char::is_alphanumeric) || rest.starts_with(VALUE_MARK);
-                is_named && rest.ends_with(after)
-            }),
-            None => own == other,
-        }
+        let value = own.split_once(VALUE_MARK).and_then(|(start, end)| other.strip_prefix(start)?.strip_suffix(end));
+        own == other
+            || value.is_some_and(|it| it.parse::<f64>().is_ok() || words.any(|word| word.eq_ignore_ascii_case(it)))
     }
 
     /// Its text without spaces or the address, in one case, with a mark for the value.
