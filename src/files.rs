@@ -3,7 +3,7 @@
 use std::fs::{DirBuilder, File, OpenOptions};
 use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 /// Options that create a file for its owner alone.
 pub fn private() -> OpenOptions {
@@ -49,4 +49,14 @@ pub fn open_lines(path: &Path) -> io::Result<File> {
 /// Makes a new name in a folder durable.
 pub fn sync_folder_of(path: &Path) -> io::Result<()> {
     File::open(path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(".".as_ref()))?.sync_all()
+}
+
+/// What is in a folder, in order. One that doesn't exist has nothing.
+pub fn list(folder: &Path) -> io::Result<Vec<PathBuf>> {
+    let mut paths: Vec<_> = match std::fs::read_dir(folder) {
+        Err(fault) if fault.kind() == io::ErrorKind::NotFound => Vec::new(),
+        entries => entries?.map(|entry| Ok(entry?.path())).collect::<io::Result<_>>()?,
+    };
+    paths.sort();
+    Ok(paths)
 }

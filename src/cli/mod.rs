@@ -1,6 +1,7 @@
 //! The command line. Scripts depend on its commands, flags and JSON: add, but don't change.
 
 mod audit;
+mod backup;
 mod channel;
 mod check;
 mod demo;
@@ -110,6 +111,12 @@ enum Command {
     Audit(audit::Command),
     /// Print a closed session's file, such as samples.csv or result.json
     Artifact { session: Uuid, name: String },
+    /// Delete a closed session's request, result and files for good
+    Forget { session: Uuid },
+    /// Write the site's results, files and audit log to a new file, whether or not the daemon is running
+    Backup { file: PathBuf },
+    /// Put a backup in place of the site's store, while the daemon is stopped
+    Restore { file: PathBuf },
 }
 
 #[derive(Subcommand)]
@@ -178,6 +185,9 @@ fn run(Cli { site: chosen, command, .. }: Cli, output: Output) -> anyhow::Result
         Command::Cancel { id } => operator::operate(site, Verb::Abort, id, output),
         Command::Reset => operator::reset(site, output),
         Command::Artifact { session, name } => operator::artifact(site, session, name),
+        Command::Forget { session } => operator::forget(site, session, output),
+        Command::Backup { file } => backup::backup(site, &file, output),
+        Command::Restore { file } => backup::restore(site, &file, output),
         Command::Estop => stop::run(site, true, output),
         Command::SafeState => stop::run(site, false, output),
         Command::Plan(args) => plan::run(site, &args, output),

@@ -13,7 +13,8 @@ use crate::console::{self, Request, Status};
 use crate::daemon::custody::StateFolder;
 use crate::guard::Activity;
 use crate::hcp::WaitingFor;
-use crate::session::{Verb, View};
+use crate::session::{Room, Verb, View};
+use crate::site::storage::Size;
 use crate::site::units::Time;
 
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -32,6 +33,10 @@ pub fn operate(folder: &Path, verb: Verb, id: String, output: Output) -> anyhow:
 
 pub fn reset(folder: &Path, output: Output) -> anyhow::Result<()> {
     output.done(ask(folder, &Request::Reset)?.as_str().unwrap_or_default())
+}
+
+pub fn forget(folder: &Path, session: Uuid, output: Output) -> anyhow::Result<()> {
+    output.done(ask(folder, &Request::Forget { session })?.as_str().unwrap_or_default())
 }
 
 pub fn artifact(folder: &Path, session: Uuid, name: String) -> anyhow::Result<()> {
@@ -90,6 +95,20 @@ fn describe(status: &Status, command: &str) -> Result<String, std::fmt::Error> {
     match &status.desk.problem {
         Some(problem) => writeln!(text, "Sessions are unknown: {problem}")?,
         None => writeln!(text, "Broker: {}", inline(&status.desk.broker))?,
+    }
+    for (caller, count) in &status.desk.undelivered {
+        writeln!(text, "Messages kept for {caller}: {count}")?;
+    }
+    let storage = &status.desk.storage;
+    if storage.room != Room::Ample {
+        writeln!(text, "The disk has only {} free, so new tasks are refused", Size(storage.free_bytes))?;
+    }
+    for path in &storage.damaged_stores {
+        writeln!(
+            text,
+            "A damaged store was set aside as {}; restore a backup if you have one, and move it away",
+            path.display()
+        )?;
     }
     if let Some(last) = &status.desk.last_dead_letter {
         writeln!(

@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use uuid::Uuid;
 
-pub use self::status::{DeadLetter, Desk, Status, describe_value};
+pub use self::status::{DeadLetter, Desk, Status, Storage, describe_value};
 use crate::session::Verb;
 use crate::socket;
 
@@ -46,6 +46,13 @@ pub enum Request {
     Artifact {
         session: Uuid,
         name: String,
+    },
+    Forget {
+        session: Uuid,
+    },
+    /// Some of the store's records after this key, as lines of a dump.
+    Records {
+        after: String,
     },
 }
 

@@ -1,5 +1,7 @@
 //! What `labharness status` reports. Scripts depend on its fields: add, but don't change.
 
+use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::time::Instant;
 
 use indexmap::IndexMap;
@@ -8,7 +10,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use crate::guard::{Activity, Snapshot, Trip};
-use crate::session::View;
+use crate::hcp::PeerId;
+use crate::session::{Room, View};
 use crate::site::Site;
 use crate::site::driver::Value;
 use crate::site::rig::Channel;
@@ -35,10 +38,21 @@ pub struct Status {
 pub struct Desk {
     pub sessions: Vec<View>,
     pub broker: String,
+    /// How many messages the broker has yet to take, for each caller that has any.
+    pub undelivered: BTreeMap<PeerId, u64>,
+    pub storage: Storage,
     pub dead_letters: u64,
     pub last_dead_letter: Option<DeadLetter>,
     /// Why this part is empty, if it shouldn't be.
     pub problem: Option<String>,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Storage {
+    pub free_bytes: u64,
+    /// Unless it is ample, new tasks are refused.
+    pub room: Room,
+    pub damaged_stores: Vec<PathBuf>,
 }
 
 /// A message that could get no answer.

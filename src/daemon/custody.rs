@@ -2,11 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File, TryLockError};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, bail};
 use indexmap::IndexMap;
+use nix::unistd::Uid;
 use serde_json::json;
 
 use super::check;
@@ -37,8 +39,36 @@ impl StateFolder {
         self.path("audit.jsonl")
     }
 
+    pub fn store(&self) -> PathBuf {
+        self.path("store")
+    }
+
+    pub fn sessions(&self) -> PathBuf {
+        self.path("sessions")
+    }
+
+    pub fn trips(&self) -> PathBuf {
+        self.path("trips")
+    }
+
+    /// Stores that have been set aside, and that staff have yet to take away.
+    pub fn damaged_stores(&self) -> Vec<PathBuf> {
+        let is_damaged =
+            |path: &PathBuf| path.extension().is_some_and(|end| end.as_encoded_bytes().starts_with(b"damaged"));
+        files::list(&self.path("")).unwrap_or_default().into_iter().filter(is_damaged).collect()
+    }
+
     fn last_good(&self) -> PathBuf {
         self.path("last-good.json")
+    }
+
+    /// Files are made for their owner alone, so any that another user made here would lock the daemon out.
+    pub fn check_owner(&self) -> anyhow::Result<()> {
+        let owner = fs::metadata(self.path("")).map_or(Uid::effective(), |folder| Uid::from_raw(folder.uid()));
+        if owner != Uid::effective() {
+            bail!("{} belongs to another user; run this with `sudo -u '#{owner}'`", self.path("").display());
+        }
+        Ok(())
     }
 
     pub fn has_run(&self) -> bool {

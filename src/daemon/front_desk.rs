@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::json;
 
-use super::clerk::Event;
+use super::clerk::{Errand, Event};
 use crate::caller;
 use crate::console::{self, Desk, Peer, Reply, Request, Status};
 use crate::guard::{self, Activity, Guard};
@@ -49,12 +49,11 @@ impl FrontDesk {
             }
             Request::Try { task } => self.try_task(task.into(), by),
             Request::Reset => self.reset(&by),
-            Request::Operate { verb, id } => {
-                self.ask_clerk(|reply| Event::Operate { verb, id, by, reply }, PATIENCE)?.map(Into::into)
-            }
-            Request::Artifact { session, name } => {
-                self.ask_clerk(|reply| Event::Artifact { session, name, by, reply }, PATIENCE)?.map(Into::into)
-            }
+            Request::Operate { verb, id } => self.send_clerk(Errand::Operate { verb, id }, by),
+            Request::Artifact { session, name } => self.send_clerk(Errand::Artifact { session, name }, by),
+            Request::Forget { session } => self.send_clerk(Errand::Forget { session }, by),
+            Request::Records { after } if peer.is_owner => self.send_clerk(Errand::Records { after }, by),
+            Request::Records { .. } => Err("only root and the daemon's own user may make a backup".into()),
         }
     }
 
@@ -90,7 +89,11 @@ impl FrontDesk {
                 _ => {}
             }
         }
-        Err("the daemon is stopping".into())
+        Err("the daemon dropped it, or is stopping; see `labharness status`".into())
+    }
+
+    fn send_clerk(&self, errand: Errand, by: String) -> Reply {
+        self.ask_clerk(|reply| Event::Errand { errand, by, reply }, PATIENCE)?
     }
 
     fn ask_clerk<T>(&self, event: impl FnOnce(mpsc::Sender<T>) -> Event, patience: Duration) -> Result<T, String> {

@@ -4,14 +4,17 @@ use std::path::PathBuf;
 
 use anyhow::Context;
 use serde_json::{Value, json};
+use uuid::Uuid;
 
 use super::custody::StateFolder;
 use crate::files;
 use crate::guard::Notice;
-use crate::store::Sealer;
 use crate::store::audit::AuditLog;
+use crate::store::{self, Sealer};
 
+/// The name under which trip records' readings are sealed.
 const TRIPS: &str = "trips";
+const MAX_TRIP_RECORDS: usize = 500;
 
 pub fn log(notice: &Notice) {
     match notice {
@@ -35,7 +38,12 @@ pub struct Journal {
 impl Journal {
     /// The caller holds the site's lock.
     pub fn open(state: &StateFolder, sealer: Sealer) -> anyhow::Result<Self> {
-        Ok(Self { audit: AuditLog::open(&state.audit_log(), sealer.clone())?, trips: state.path(TRIPS), sealer })
+        Ok(Self { audit: AuditLog::open(&state.audit_log(), sealer.clone())?, trips: state.trips(), sealer })
+    }
+
+    /// Adds an entry that holds no secret to the audit log, durably.
+    pub fn note(&mut self, event: &str, by: &str, session: Option<Uuid>, details: Value) -> Result<(), store::Error> {
+        self.audit.add(event, by, session, details, false).and_then(|()| self.audit.sync())
     }
 
     /// `is_secret` says that the bench's recent readings are a T3 or T4 task's data.
@@ -53,9 +61,13 @@ impl Journal {
                 let readings = if is_secret { self.sealer.seal_json(TRIPS, readings)? } else { readings.clone() };
                 let path = self.trips.join(format!("{}.json", first_cause.at.strftime("%Y%m%dT%H%M%S%.3fZ")));
                 let record = json!({"first_cause": first_cause, "readings": readings}).to_string();
-                let written =
-                    files::create_private_folder(&self.trips).and_then(|()| files::replace(&path, record.as_bytes()));
-                return written.with_context(|| format!("can't write {}; check the disk's free space", path.display()));
+                let write = || {
+                    files::create_private_folder(&self.trips)?;
+                    files::replace(&path, record.as_bytes())?;
+                    let others = files::list(&self.trips)?.into_iter().filter(|other| *other != path);
+                    others.rev().skip(MAX_TRIP_RECORDS - 1).try_for_each(std::fs::remove_file)
+                };
+                return write().with_context(|| format!("can't write {}; check the disk's free space", path.display()));
             }
             Notice::ListEnded { .. } | Notice::Info(_) | Notice::Trace(_) => return Ok(()),
         };
@@ -65,15 +77,8 @@ impl Journal {
 
 /// The trip record of this name, or else the newest, with its readings decrypted if need be.
 pub fn trip_record(state: &StateFolder, name: Option<&str>, sealer: &Sealer) -> anyhow::Result<Value> {
-    let folder = state.path(TRIPS);
-    let newest = || {
-        std::fs::read_dir(&folder)
-            .ok()?
-            .flatten()
-            .map(|entry| entry.path())
-            .filter(|path| path.extension() == Some("json".as_ref()))
-            .max()
-    };
+    let folder = state.trips();
+    let newest = || files::list(&folder).ok()?.into_iter().rfind(|path| path.extension() == Some("json".as_ref()));
     let path = name
         .map(|name| folder.join(name))
         .or_else(newest)

@@ -10,7 +10,7 @@ use crate::broker::Letter;
 use crate::console::DeadLetter;
 use crate::hcp::{Envelope, Message, PeerId};
 use crate::session::Mail;
-use crate::store::{Batch, Error, Store};
+use crate::store::{Batch, Error, Medium, Store};
 
 const LETTERS_PER_COLLECTION: usize = 32;
 const MAX_STRANGERS_LETTERS: usize = 100;
@@ -18,7 +18,8 @@ const MAX_DEAD_LETTERS: u64 = 100;
 const DEAD_LETTERS: &str = "dead/";
 
 pub struct Mailroom {
-    has_mail: Arc<Notify>,
+    /// Notified after each post.
+    pub has_mail: Arc<Notify>,
     link_is_encrypted: bool,
     for_strangers: VecDeque<Message>,
     /// Mail for the caller `local` goes straight to those who are waiting for it.
@@ -27,10 +28,10 @@ pub struct Mailroom {
 }
 
 impl Mailroom {
-    pub fn open(store: &Store, has_mail: Arc<Notify>, link_is_encrypted: bool) -> Result<Self, Error> {
+    pub fn open(store: &Store<impl Medium>, link_is_encrypted: bool) -> Result<Self, Error> {
         let last_dead_letter = store.scan(DEAD_LETTERS).last().transpose()?.map(|record| record.value);
         Ok(Self {
-            has_mail,
+            has_mail: Arc::default(),
             link_is_encrypted,
             for_strangers: VecDeque::new(),
             listeners: Vec::new(),
@@ -41,7 +42,7 @@ impl Mailroom {
     /// Stores the mail with the batch, and only then lets anyone see it.
     pub fn commit(
         &mut self,
-        store: &mut Store,
+        store: &mut Store<impl Medium>,
         mut batch: Batch,
         mail: Vec<Mail>,
         for_strangers: Vec<Message>,
@@ -61,15 +62,16 @@ impl Mailroom {
         Ok(())
     }
 
-    pub fn collect(&mut self, store: &Store, except: &BTreeSet<PeerId>) -> Result<Vec<Letter>, Error> {
+    pub fn collect(&mut self, store: &Store<impl Medium>, except: &BTreeSet<PeerId>) -> Result<Vec<Letter>, Error> {
         let mut letters = Vec::new();
-        for caller in store.callers_with_mail().filter(|caller| !except.contains(caller)) {
-            // Secret mail may have been stored before staff took TLS off the link.
-            let sendable = store
-                .letters(caller, LETTERS_PER_COLLECTION)?
-                .into_iter()
-                .take_while(|letter| self.link_is_encrypted || !letter.is_secret);
-            letters.extend(sendable.map(|letter| Letter { key: Some(letter.key), message: letter.message }));
+        for (caller, _) in store.backlogs().filter(|(caller, _)| !except.contains(caller)) {
+            for letter in store.letters(caller).take(LETTERS_PER_COLLECTION) {
+                match letter? {
+                    // Secret mail may have been stored before staff took TLS off the link.
+                    letter if letter.is_secret && !self.link_is_encrypted => break,
+                    letter => letters.push(Letter { key: Some(letter.key), message: letter.value }),
+                }
+            }
         }
         // One at a time and last, since the broker may close the channel over a stranger's routing key.
         letters.extend(self.for_strangers.pop_front().map(|message| Letter { key: None, message }));
@@ -77,14 +79,20 @@ impl Mailroom {
     }
 
     /// Notes a message that can get no answer. Its body isn't kept, as it may hold a token or secret data.
-    pub fn bury(&mut self, store: &mut Store, from: String, size_bytes: usize, reason: String) -> Result<(), Error> {
+    pub fn bury(
+        &mut self,
+        store: &mut Store<impl Medium>,
+        at: Timestamp,
+        from: String,
+        size_bytes: usize,
+        reason: String,
+    ) -> Result<(), Error> {
         let number = self.last_dead_letter.as_ref().map_or(0, |last| last.number) + 1;
         tracing::warn!("dropped a message from {from}: {reason}");
         let (key, mut batch) = (|number: u64| format!("{DEAD_LETTERS}{number:020}"), Batch::default());
-        let letter =
-            self.last_dead_letter.insert(DeadLetter { number, at: Timestamp::now(), from, size_bytes, reason });
+        let letter = self.last_dead_letter.insert(DeadLetter { number, at, from, size_bytes, reason });
         store.put(&mut batch, key(number), letter, false)?;
         batch.remove(key(number.saturating_sub(MAX_DEAD_LETTERS)));
-        store.commit(batch)
+        store.jot(batch)
     }
 }

@@ -8,13 +8,23 @@
 //! | broker | the AMQP connections |
 //! | console | the control socket |
 
+mod archive;
+pub mod backup;
 pub mod check;
 mod clerk;
+mod clock;
 pub mod custody;
 pub mod front_desk;
 pub mod journal;
 mod mailroom;
 mod planner;
+mod premises;
+mod registry;
+mod retention;
+mod salvage;
+#[cfg(test)]
+mod simulation;
+mod space;
 mod uplink;
 
 use std::path::Path;
@@ -24,7 +34,7 @@ use std::thread::JoinHandle;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
-use tokio::sync::{Notify, oneshot};
+use tokio::sync::oneshot;
 
 use self::clerk::{Clerk, Event};
 use self::custody::Custody;
@@ -63,22 +73,15 @@ impl Daemon {
             let _ = notices.send(Event::Notice(notice));
         })?;
 
-        let (has_mail, unheard) = (Arc::new(Notify::new()), Arc::new(AtomicU32::new(0)));
+        let unheard = Arc::new(AtomicU32::new(0));
         let staff = || {
             // First, so that an e-stop reaches this guard however long the store takes to open.
             let desk = FrontDesk { site: site.clone(), guard: guard.clone(), events: events.clone() };
             console::serve(&custody.state.socket(), move |request, peer| desk.answer(request, peer))
                 .context("can't open the control socket")?;
             custody.state.remember(&site)?;
-            let clerk = Clerk::open(
-                site.clone(),
-                &custody.state,
-                secrets.sealer,
-                guard.clone(),
-                events.clone(),
-                has_mail.clone(),
-            )?;
-            let unheard = unheard.clone();
+            let clerk = Clerk::open(site.clone(), &custody.state, secrets.sealer, guard.clone(), events.clone())?;
+            let (has_mail, unheard) = (clerk.has_mail(), unheard.clone());
             let clerk = std::thread::Builder::new().name("clerk".into()).spawn(move || clerk.run(&inbox, &unheard))?;
             let broker = secrets
                 .broker
@@ -111,7 +114,7 @@ impl Daemon {
     /// Makes the rig safe. Tasks stay in the store, and recover at the next start.
     pub fn stop(self) -> anyhow::Result<()> {
         drop(self.broker);
-        let _ = self.events.send(Event::StopWork);
+        let _ = self.events.send(Event::StopWork { was_asked: self.guard.is_running() });
         let halted = self.guard.halt().context("the rig may not be safe; inspect it");
         let (done, is_done) = mpsc::channel();
         let _ = self.events.send(Event::Exit(done));

@@ -201,7 +201,21 @@ pub struct Failed {
     pub execution_summary: Summary,
 }
 
-#[derive(Debug, Serialize)]
+impl Failed {
+    /// With nothing to show for the task.
+    pub fn bare(error_code: ErrorCode, message: &str) -> Self {
+        Self {
+            error_code,
+            error_message: message.into(),
+            error_details: FailureDetails::default(),
+            partial_outputs: Map::new(),
+            artifacts: Vec::new(),
+            execution_summary: Summary::default(),
+        }
+    }
+}
+
+#[derive(Debug, Default, Serialize)]
 pub struct FailureDetails {
     pub phase: String,
     pub step: usize,
@@ -219,7 +233,7 @@ pub struct Artifact {
     pub checksum: String,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Default, Serialize)]
 pub struct Summary {
     #[serde(with = "duration")]
     pub duration: Duration,

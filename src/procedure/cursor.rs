@@ -33,6 +33,8 @@ pub struct Cursor {
     /// When the present condition was reached. An older reading may be from before the last write.
     #[serde(skip)]
     reached: Option<Instant>,
+    #[serde(skip)]
+    is_awaiting_reading: bool,
 }
 
 impl Cursor {
@@ -62,7 +64,16 @@ impl Cursor {
     }
 
     pub fn may_ask(&self) -> bool {
-        !self.is_asking && self.held_back.as_ref().is_none_or(|(_, until)| self.waited >= *until)
+        !self.is_asking
+            && !self.is_awaiting_reading
+            && self.held_back.as_ref().is_none_or(|(_, until)| self.waited >= *until)
+    }
+
+    /// A reading taken since the present operation was reached. It asks for nothing while one may still come.
+    pub fn await_reading(&mut self, channel: &str, bench: Bench) -> Option<f64> {
+        let value = bench.value_since(channel, *self.reached.get_or_insert(bench.now));
+        self.is_awaiting_reading = value.is_none() && self.waited < bench.site.profile.stale_after(channel);
+        value
     }
 
     /// Fails once the guard has held it back for longer than any purge or warm-up.

@@ -7,10 +7,12 @@ mod call;
 mod compile;
 mod cursor;
 mod finding;
+mod interruption;
 mod prospect;
 mod run;
 mod standing;
 mod status;
+mod tally;
 #[cfg(test)]
 mod tests;
 
@@ -26,6 +28,7 @@ pub use self::compile::{check_skills, compile};
 pub use self::finding::Measurement;
 pub use self::prospect::Prospect;
 pub use self::run::{Need, Run};
+pub use self::tally::Account;
 use crate::analysis::Analysis;
 use crate::site::expr::Expr;
 

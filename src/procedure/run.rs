@@ -1,6 +1,6 @@
 //! The interpreter. Its whole state is one value, which is the checkpoint.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 use std::time::Duration;
 
@@ -10,6 +10,7 @@ use serde_json::{Map, Value as Json};
 use super::cursor::Cursor;
 use super::finding::Finding;
 use super::standing::Standing;
+use super::tally::Count;
 use super::{Bench, Op, OpKind, Program};
 use crate::site::Site;
 use crate::site::driver::Value;
@@ -26,6 +27,9 @@ pub struct Run {
     skipped: Vec<Range<usize>>,
     /// After an interruption: the writes that the trunk must still repeat, and then a wait for the bands.
     pub(super) restoring: Option<VecDeque<(String, f64)>>,
+    /// For each output with a tally, how that stood before its last write.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub(super) counts: BTreeMap<String, Count>,
     /// The last reading of each name, and what analyses made of them.
     pub outputs: Map<String, Json>,
 }
@@ -85,7 +89,11 @@ impl Run {
         while let Some(op) = self.lanes()[lane].op(program) {
             let mut after = self.lanes()[lane].next + 1;
             let is_over = match &op.kind {
-                OpKind::Set { .. } | OpKind::Read { .. } | OpKind::Ask { .. } | OpKind::Fork { .. } => false,
+                OpKind::Set { channel, value } => {
+                    self.count_before(lane, (channel, *value), program, bench);
+                    false
+                }
+                OpKind::Read { .. } | OpKind::Ask { .. } | OpKind::Fork { .. } => false,
                 OpKind::Fail { message } => return Err(message.clone()),
                 OpKind::Settle { channel, within_s } => {
                     let miss = self.standing(program, site).out_of_band(channel, bench);
@@ -188,54 +196,12 @@ impl Run {
         Some(finding)
     }
 
-    /// The rig has been made safe under it, so it must set its outputs again, in the order in which they came on.
-    ///
-    /// What can't be repeated is taken as done. Those outputs are given back if it may have been lost or cut short.
-    #[must_use]
-    pub fn interrupt<'p>(&mut self, program: &'p Program, site: &Site) -> BTreeSet<&'p str> {
-        let off = |output: &str| site.profile.outputs[output].off();
-        let is_repeatable = |output: &str| site.rig.channels[output].spec.repeatable;
-        let mut in_doubt = BTreeSet::new();
-        if self.restoring.is_none() {
-            for cursor in self.lanes_mut().iter_mut().filter(|cursor| cursor.is_asking) {
-                let write = cursor.op(program).and_then(Op::write);
-                if let Some((output, _)) =
-                    write.filter(|&(output, value)| !is_repeatable(output) && value != off(output))
-                {
-                    in_doubt.insert(output);
-                    cursor.complete();
-                }
-            }
-        }
-        self.branches.iter_mut().chain([&mut self.trunk]).for_each(Cursor::begin_again);
-
-        let mut writes = VecDeque::new();
-        for (output, value) in self.standing(program, site).outputs() {
-            // Unlike a dose, a tare is over at once, and so has no hazard and is never switched off.
-            let lasts = || {
-                site.profile.outputs[output].hazard.is_some()
-                    || program.writes().any(|write| write == (output, off(output)))
-            };
-            if is_repeatable(output) {
-                writes.push_back((output.to_owned(), value));
-            } else if lasts() {
-                in_doubt.insert(output);
-            }
-        }
-        self.restoring = Some(writes);
-        in_doubt
-    }
-
-    pub fn to_restore(&self) -> impl Iterator<Item = &str> {
-        self.restoring.iter().flatten().map(|(channel, _)| channel.as_str())
-    }
-
     /// The cursors that are moving: the branches', or else the trunk's.
     pub(super) fn lanes(&self) -> &[Cursor] {
         if self.branches.is_empty() { std::slice::from_ref(&self.trunk) } else { &self.branches }
     }
 
-    fn lanes_mut(&mut self) -> &mut [Cursor] {
+    pub(super) fn lanes_mut(&mut self) -> &mut [Cursor] {
         if self.branches.is_empty() { std::slice::from_mut(&mut self.trunk) } else { &mut self.branches }
     }
 

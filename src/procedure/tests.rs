@@ -105,7 +105,8 @@ impl Rig {
         self.run = serde_json::from_value(json!(self.run)).unwrap();
         self.program = serde_json::from_value(json!(self.program)).unwrap();
         self.outputs.clear();
-        assert!(self.run.interrupt(&self.program, &self.site).is_empty());
+        assert!(self.run.in_doubt(&self.program, &self.site).is_empty());
+        self.run.interrupt(&self.program, &self.site);
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use uuid::Uuid;
 
@@ -16,6 +17,10 @@ pub struct Effects {
     /// Stored in one atomic batch, with `mail`.
     pub changes: Vec<Change>,
     pub mail: Vec<Mail>,
+    /// From now on, what is stored of these is kept only for a time.
+    pub ended: Vec<Ended>,
+    /// Why the submission was dropped without an answer, if it was.
+    pub dropped: Option<String>,
     /// Replies to those who couldn't be identified. They aren't stored, and may be dropped.
     pub strangers_mail: Vec<Message>,
     /// Only once the batch is durable.
@@ -45,6 +50,15 @@ pub struct Change {
     /// `None` removes the record.
     pub value: Option<Value>,
     pub is_secret: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Ended {
+    pub session: Uuid,
+    /// The key of its receipt.
+    pub receipt: String,
+    /// It was accepted, and so has a result and perhaps files.
+    pub has_run: bool,
 }
 
 #[derive(Debug)]

@@ -33,6 +33,7 @@ impl Session {
     }
 
     pub fn end(&mut self, outcome: Outcome, turn: &mut Turn) {
+        self.end_recovery(turn);
         self.record_pause(turn);
         let outcome = match outcome {
             Outcome::Completed => self
@@ -91,7 +92,9 @@ impl Session {
             self.progress.risk_events.push(problem.clone());
             self.warn("shutdown_problem", problem, turn);
         }
-        self.file_readings(turn);
+        if !self.working.files_nothing {
+            self.file_readings(turn);
+        }
         turn.effects.actions.push(Action::Collect { session: self.brief.id });
     }
 
@@ -138,6 +141,7 @@ impl Session {
             turn,
         );
         self.archive(archived, turn);
+        self.note_end(turn);
         self.enter(self.prompt(|capability| &capability.confirm_unloading, turn).map_or(Phase::Gone, Phase::Unloading));
     }
 
@@ -162,12 +166,9 @@ impl Session {
 
     fn empty_result(&self, turn: &Turn) -> Body {
         Body::Failed(Failed {
-            error_code: ErrorCode::ExecutionError,
-            error_message: "no operator released this task's T4 data; the lab keeps it".into(),
             error_details: self.failure_details(),
-            partial_outputs: Default::default(),
-            artifacts: Vec::new(),
             execution_summary: Summary { risk_events: Vec::new(), warnings: Vec::new(), ..self.summary(turn) },
+            ..Failed::bare(ErrorCode::ExecutionError, "no operator released this task's T4 data; the lab keeps it")
         })
     }
 
@@ -194,7 +195,7 @@ impl Session {
 
     fn archive(&self, result: Value, turn: &mut Turn) {
         let brief = self.brief.clone();
-        let (closed_at, final_state) = (turn.world.now, self.progress.state);
+        let (closed_at, final_state) = (turn.world.moment.at, self.progress.state);
         let archive = Archive {
             caller: brief.caller,
             task: brief.task,

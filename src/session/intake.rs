@@ -3,42 +3,49 @@
 use std::time::Duration;
 
 use indexmap::IndexMap;
+use jiff::Timestamp;
 use serde_json::json;
 use uuid::Uuid;
 
 use super::effects::Audit;
+use super::load::Admission;
 use super::record::{Brief, Outcome, Phase, Progress, Receipt, Session};
 use super::{Mail, Turn, stream};
 use crate::gate::{self, Origin};
 use crate::hcp::{Abort, Body, Constraints, ReasonCode, Rejection, State, Submission, Task};
 use crate::procedure::{Call, Run};
 
-pub fn submit(
-    live: &mut IndexMap<Uuid, Session>,
-    submission: &Submission,
-    origin: &Origin,
-    wants_notices: bool,
-    earlier: Option<Box<Receipt>>,
-    turn: &mut Turn,
-) {
-    let (site, caller) = (turn.site, &submission.caller);
+/// A submission, with what the store knows of it.
+pub struct Arrival {
+    pub submission: Submission,
+    pub origin: Origin,
+    pub wants_notices: bool,
+    /// What is stored for this caller and message id.
+    pub earlier: Option<Box<Receipt>>,
+    /// A submission sent at or before this time may have been run, even if it has no receipt.
+    pub horizon: Timestamp,
+}
+
+pub fn submit(live: &mut IndexMap<Uuid, Session>, arrival: Arrival, turn: &mut Turn) {
+    let Arrival { submission, origin, wants_notices, earlier, horizon } = arrival;
+    let (site, caller, now) = (turn.site, &submission.caller, turn.world.moment.at);
     let reply = |rejection, turn: &mut Turn| {
         stream::message(caller, None, &Body::Rejected(rejection), &[("in_reply_to", &submission.message_id)], turn)
     };
-    let believed = match gate::identify(site, caller, origin) {
+    let believed = match gate::identify(site, caller, &origin) {
         Ok(believed) => believed,
         Err(rejection) => {
-            let details = json!({"claimed": caller, "message_id": submission.message_id});
-            turn.effects.audit.push(Audit {
-                event: "unauthorized",
-                by: origin.to_string(),
-                session: None,
-                details,
-                is_secret: false,
-            });
+            let (by, details) = (origin.to_string(), json!({"claimed": caller, "message_id": submission.message_id}));
+            let entry = Audit { event: "unauthorized", by, session: None, details, is_secret: false };
+            turn.effects.audit.extend(turn.rates.heeds_stranger(turn.world).then_some(entry));
             let message = reply(rejection, turn);
             return turn.effects.strangers_mail.push(message);
         }
+    };
+    let overload = match turn.rates.admit(caller, &site.config.limits, turn.world) {
+        Admission::Take => None,
+        Admission::Refuse(rejection) => Some(rejection),
+        Admission::Drop(cause) => return turn.effects.dropped = Some(cause),
     };
     let (fingerprint, read) = (submission.fingerprint(), submission.task());
     if let Some(receipt) = earlier {
@@ -55,8 +62,13 @@ pub fn submit(
 
     let pending = live.values().filter(|session| session.progress.state == State::Pending).count();
     let screened = read.as_ref().map_err(Clone::clone).and_then(|(task, sent)| {
-        let calls =
-            gate::screen(site, caller, task, turn.world.now.duration_since(*sent).try_into().unwrap_or_default())?;
+        overload.map_or(Ok(()), Err)?;
+        let calls = gate::screen(site, caller, task, now.duration_since(*sent).try_into().unwrap_or_default())?;
+        if *sent <= horizon {
+            let cause = format!("the box can't tell whether it has run a submission sent by {horizon:.0}");
+            return Err(Rejection::new(ReasonCode::Expired, cause)
+                .suggesting("check your clock, and submit it again with a new message_id if it is still wanted"));
+        }
         if pending >= site.config.limits.queue_depth {
             let full = Rejection::new(
                 ReasonCode::ResourceUnavailable,
@@ -66,30 +78,38 @@ pub fn submit(
         }
         Ok(calls)
     });
-    let mut task = read.map(|(task, _)| task).unwrap_or_default();
-    if task.constraints.data_classification.is_secret() && site.config.secrecy_gap(caller).is_some() {
-        // It is about to be rejected, and what can't be protected isn't kept.
-        task = Task { capability: task.capability, constraints: Constraints::default(), ..Task::default() };
+    let (mut task, sent) = read.unwrap_or((Task::default(), now));
+    if screened.is_err() {
+        // Nothing more of it is needed, and what can't be protected isn't kept.
+        let is_protected = site.config.secrecy_gap(caller).is_none();
+        let constraints = if is_protected { task.constraints } else { Constraints::default() };
+        task = Task { capability: format!("{:.80}", task.capability), constraints, ..Task::default() };
     }
     let brief = Brief {
         id: turn.new_id(),
         caller: caller.clone(),
         message_id: submission.message_id.clone(),
         fingerprint,
+        sent,
         order: live.last().map_or(0, |(_, newest)| newest.brief.order + 1),
         wants_notices,
         believed,
         task,
         calls: Vec::new(),
         assessment: None,
+        needs_approval: false,
         approved_by: None,
         granted: None,
         earlier_readings: Vec::new(),
     };
     let session = live.entry(brief.id).or_insert(Session::new(brief, new_progress(turn)));
     (session.brief_changed, session.progress_changed) = (true, true);
-    let Task { capability, intent, constraints, .. } = &session.brief.task;
-    let details = json!({"caller": caller, "capability": format!("{capability:.80}"), "intent": format!("{intent:.2000}"), "class": constraints.data_classification});
+    // Enough to keep it from running twice if the store is lost, but none of the caller's words.
+    let Brief { message_id, fingerprint, task, .. } = &session.brief;
+    let details = json!({
+        "caller": caller, "capability": format!("{:.80}", task.capability), "class": task.constraints.data_classification,
+        "message_id": message_id, "sent": sent, "fingerprint": fingerprint,
+    });
     session.audit("submitted", origin, details, turn);
     session.file_receipt(None, turn);
     match screened {
@@ -107,8 +127,9 @@ fn new_progress(turn: &Turn) -> Progress {
         phase: Phase::Planning,
         waited: Duration::ZERO,
         elapsed: Duration::ZERO,
-        stored_at: turn.world.now,
-        boot: turn.world.boot.into(),
+        stored: turn.world.moment.clone(),
+        recovery: None,
+        restarts: Default::default(),
         sequence: 0,
         run: Run::default(),
         recent_readings: Vec::new(),
@@ -140,7 +161,7 @@ impl Session {
     /// Runs the gate on its plan. An approval doesn't carry over to other terms.
     pub fn assess(&mut self, turn: &Turn) -> Result<(), Rejection> {
         let Brief { caller, believed, task, calls, .. } = &self.brief;
-        let assessment = Some(gate::assess(turn.site, caller, *believed, task, calls, Some(turn.world.now))?);
+        let assessment = Some(gate::assess(turn.site, caller, *believed, task, calls, Some(turn.world.moment.at))?);
         if assessment != self.brief.assessment {
             (self.brief.assessment, self.brief.approved_by, self.brief_changed) = (assessment, None, true);
         }
@@ -148,9 +169,10 @@ impl Session {
     }
 
     pub fn reject(&mut self, rejection: Rejection, turn: &mut Turn) {
-        self.audit("rejected", "gate", json!(rejection), turn);
+        self.audit("rejected", "gate", json!({"reason_code": rejection.reason_code}), turn);
         let answer = self.send(&Body::Rejected(rejection), turn);
         self.file_receipt(Some(answer), turn);
+        self.note_end(turn);
         self.progress.state = State::Rejected;
         self.enter(Phase::Gone);
     }
@@ -163,7 +185,7 @@ impl Session {
             .is_some_and(|(token, (grant, _))| turn.key.signed(grant, token));
         if has_token || gate::identify(turn.site, &self.brief.caller, origin).is_ok() {
             self.abort(&origin.to_string(), abort.reason.as_deref().unwrap_or("aborted by the caller"), turn);
-        } else {
+        } else if turn.rates.heeds_stranger(turn.world) {
             self.audit("abort_refused", origin, json!({}), turn);
         }
     }

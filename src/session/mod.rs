@@ -6,19 +6,22 @@
 //! closed    Unloading ─► Gone
 //! ```
 //!
-//! `intake` takes commands, `queue` decides who is next, `work` runs a task, `ending` closes it,
-//! `operator` takes people's verbs, `recovery` follows a restart, and `stream` tells the caller.
-//! `readings` keeps what a task reads, for `table` and `plot`.
+//! `intake` takes commands, within what `load` allows. `queue` decides who is next, `work` runs a task, `ending`
+//! closes it, `operator` takes people's verbs, and `stream` tells the caller. `readings` keeps what a task reads, for
+//! `table` and `plot`. `recovery` follows a restart, and `salvage` the loss of the store.
 
 mod effects;
 mod ending;
 mod intake;
+mod load;
+mod moment;
 mod operator;
 mod plot;
 mod queue;
 mod readings;
 mod record;
 mod recovery;
+mod salvage;
 mod stream;
 mod table;
 #[cfg(test)]
@@ -31,31 +34,29 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use indexmap::IndexMap;
-use jiff::Timestamp;
 use rand_chacha::ChaCha20Rng;
 use rand_chacha::rand_core::{Rng, SeedableRng};
 use uuid::Uuid;
 
-pub use self::effects::{Action, Effects, Mail};
+pub use self::effects::{Action, Audit, Effects, Ended, File, Mail};
+pub use self::intake::Arrival;
+use self::load::Rates;
+pub use self::load::Room;
+pub use self::moment::Moment;
 pub use self::operator::Verb;
-pub use self::record::{Archive, BRIEFS, Brief, Progress, Receipt, archive_key, progress_key, receipt_key};
+pub use self::record::{Archive, BRIEFS, Brief, PROGRESS, Progress, Receipt, archive_key, progress_key, receipt_key};
 use self::record::{Phase, Session};
+pub use self::salvage::Trace;
 pub use self::view::View;
 use crate::gate::{Origin, Refusal, TokenKey};
-use crate::hcp::{Abort, Artifact, Rejection, Submission};
+use crate::hcp::{Abort, Artifact, PeerId, Rejection};
 pub use crate::procedure::Sample;
 use crate::procedure::{Bench, Call, Reading};
 use crate::site::Site;
 use crate::site::driver::Value;
 
 pub enum Input {
-    /// `earlier` is what the store holds for this caller and message id.
-    Submit {
-        submission: Submission,
-        origin: Origin,
-        wants_notices: bool,
-        earlier: Option<Box<Receipt>>,
-    },
+    Submit(Arrival),
     Abort {
         abort: Abort,
         origin: Origin,
@@ -89,13 +90,15 @@ pub enum Input {
     },
     /// This much real time has passed.
     Tick(Duration),
+    /// Submissions that the store no longer has.
+    Salvage(Vec<Trace>),
+    /// The daemon has been asked to stop, so no task is to blame for the restart.
+    Stop,
 }
 
 /// How things stand outside the sessions.
 pub struct World<'a> {
-    pub now: Timestamp,
-    /// Differs from one boot of the box to the next.
-    pub boot: &'a str,
+    pub moment: &'a Moment,
     /// The present, on the clock by which readings are dated.
     pub instant: Instant,
     pub reading: Reading<'a>,
@@ -108,12 +111,16 @@ pub struct World<'a> {
     pub unavailable: &'a IndexMap<String, String>,
     /// Outputs that are being made safe, or brought to rest.
     pub busy: &'a BTreeSet<String>,
+    pub room: Room,
+    /// How many messages the broker has yet to take for a caller.
+    pub undelivered: &'a dyn Fn(&PeerId) -> u64,
 }
 
 pub struct Sessions {
     site: Arc<Site>,
     key: TokenKey,
     random: ChaCha20Rng,
+    rates: Rates,
     /// Oldest first.
     live: IndexMap<Uuid, Session>,
     /// The session that the agent is working on.
@@ -125,6 +132,7 @@ struct Turn<'a> {
     site: &'a Site,
     key: &'a TokenKey,
     random: &'a mut ChaCha20Rng,
+    rates: &'a mut Rates,
     world: &'a World<'a>,
     effects: Effects,
 }
@@ -144,24 +152,21 @@ impl<'a> Turn<'a> {
 impl Sessions {
     /// Ids follow from `seed`, so a run can be replayed.
     pub fn new(site: Arc<Site>, key: TokenKey, seed: [u8; 32]) -> Self {
-        Self { site, key, random: ChaCha20Rng::from_seed(seed), live: IndexMap::new(), planning: None }
+        Self {
+            site,
+            key,
+            random: ChaCha20Rng::from_seed(seed),
+            rates: Rates::default(),
+            live: IndexMap::new(),
+            planning: None,
+        }
     }
 
-    /// Takes up the sessions that were stored when the daemon last ran.
-    pub fn recover(
-        &mut self,
-        mut stored: Vec<(Brief, Progress)>,
-        clock_is_synchronised: bool,
-        world: &World,
-    ) -> Effects {
+    /// Takes up the sessions that were stored when the daemon last ran. They go on with the next tick.
+    pub fn recover(&mut self, mut stored: Vec<(Brief, Progress)>, world: &World) -> Effects {
         stored.sort_by_key(|(brief, _)| brief.order);
-        let ((), effects) = self.take_turn(world, |live, turn| {
-            for (brief, progress) in stored {
-                let session = live.entry(brief.id).or_insert(Session::new(brief, progress));
-                session.recover(clock_is_synchronised, turn);
-            }
-        });
-        effects
+        self.live.extend(stored.into_iter().map(|(brief, progress)| (brief.id, Session::new(brief, progress))));
+        self.take_turn(world, recovery::begin).1
     }
 
     pub fn handle(&mut self, input: Input, world: &World) -> Effects {
@@ -171,9 +176,7 @@ impl Sessions {
         let ((), effects) = self.take_turn(world, |live, turn| {
             let mut with = |id: Uuid, act: Box<dyn FnOnce(&mut Session) + '_>| live.get_mut(&id).map_or((), act);
             match input {
-                Input::Submit { submission, origin, wants_notices, earlier } => {
-                    intake::submit(live, &submission, &origin, wants_notices, earlier, turn)
-                }
+                Input::Submit(arrival) => intake::submit(live, arrival, turn),
                 Input::Abort { abort, origin } => {
                     with(abort.session_id, Box::new(|it| it.asked_to_abort(&abort, &origin, turn)))
                 }
@@ -186,6 +189,10 @@ impl Sessions {
                 Input::Collected { session, artifacts } => with(session, Box::new(|it| it.collected(artifacts, turn))),
                 Input::Lost { channel, message } => live.values_mut().for_each(|it| it.lost(&channel, &message, turn)),
                 Input::Tick(elapsed) => live.values_mut().for_each(|session| session.tick(elapsed, turn)),
+                Input::Salvage(traces) => traces.into_iter().for_each(|trace| salvage::make_up_for(trace, turn)),
+                Input::Stop => live.values_mut().for_each(|it| {
+                    (it.progress.restarts, it.progress_changed) = (Default::default(), true);
+                }),
             }
         });
         effects
@@ -200,6 +207,10 @@ impl Sessions {
         self.live.is_empty()
     }
 
+    pub fn is_live(&self, session: Uuid) -> bool {
+        self.live.contains_key(&session)
+    }
+
     pub fn views(&self, world: &World) -> Vec<View> {
         self.live.values().map(|session| session.view(&self.site, world)).collect()
     }
@@ -210,12 +221,13 @@ impl Sessions {
         world: &World,
         act: impl FnOnce(&mut IndexMap<Uuid, Session>, &mut Turn) -> T,
     ) -> (T, Effects) {
-        let mut turn =
-            Turn { site: &self.site, key: &self.key, random: &mut self.random, world, effects: Effects::default() };
+        let (random, rates) = (&mut self.random, &mut self.rates);
+        let mut turn = Turn { site: &self.site, key: &self.key, random, rates, world, effects: Effects::default() };
         let result = act(&mut self.live, &mut turn);
         queue::serve(&mut self.live, &mut turn);
         if self.planning.is_none()
             && let Some(session) = self.live.values().find(|session| matches!(session.progress.phase, Phase::Planning))
+            && !session.is_recovering()
         {
             self.planning = Some(session.brief.id);
             turn.effects

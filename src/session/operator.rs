@@ -38,6 +38,9 @@ pub fn find<'a>(live: &'a mut IndexMap<Uuid, Session>, id: &str) -> Result<&'a m
 impl Session {
     pub fn operate(&mut self, verb: Verb, by: &str, turn: &mut Turn) -> Result<String, String> {
         let (event, details) = match (verb, &self.progress.phase) {
+            (Verb::Approve | Verb::Resume, Phase::AwaitingApproval | Phase::Paused(_)) if self.is_recovering() => {
+                return Err(format!("not yet: it is {}", self.waiting(turn.world).1));
+            }
             (Verb::Approve, Phase::AwaitingApproval) => {
                 (self.brief.approved_by, self.brief_changed) = (Some(by.into()), true);
                 (
@@ -94,7 +97,14 @@ impl Session {
     /// Loading may have taken so long that the task would now run into unattended hours.
     fn refusal_now(&self, turn: &Turn) -> Option<Rejection> {
         let brief = &self.brief;
-        crate::gate::assess(turn.site, &brief.caller, brief.believed, &brief.task, &brief.calls, Some(turn.world.now))
-            .err()
+        crate::gate::assess(
+            turn.site,
+            &brief.caller,
+            brief.believed,
+            &brief.task,
+            &brief.calls,
+            Some(turn.world.moment.at),
+        )
+        .err()
     }
 }

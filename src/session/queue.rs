@@ -75,6 +75,7 @@ impl Session {
         let is_approved = self.brief.approved_by.is_some();
         let outcome = match &self.progress.phase {
             Phase::Refused(rejection) => Err(rejection.clone()),
+            _ if self.is_recovering() => Ok(()),
             Phase::Queued | Phase::AwaitingApproval
                 if let Some(trip) = turn.world.latched_by.filter(|_| self.outputs().next().is_some()) =>
             {
@@ -103,7 +104,7 @@ impl Session {
         {
             return Err(unavailable(format!("{hazard} can't be used: {reason}")));
         }
-        if assessment.needs_approval && self.brief.approved_by.is_none() {
+        if (assessment.needs_approval || self.brief.needs_approval) && self.brief.approved_by.is_none() {
             self.enter(Phase::AwaitingApproval);
             self.notify(turn);
         } else {

@@ -1,6 +1,6 @@
 //! What is stored of a session. These shapes are the store's format: change them only with a migration.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -9,15 +9,18 @@ use sha2::{Digest, Sha256};
 use uuid::Uuid;
 
 use super::Turn;
-use super::effects::{Audit, Change};
+use super::effects::{Audit, Change, Ended};
+use super::moment::Moment;
+use super::recovery::{Recovery, Restarts};
 use crate::gate::{Assessment, Grant};
 use crate::hcp::{Artifact, DataClass, ErrorCode, Interruption, Message, PeerId, Rejection, Risk, State, Task};
 use crate::procedure::{Call, Measurement, Run};
 
 pub const BRIEFS: &str = "brief/";
+pub const PROGRESS: &str = "progress/";
 
 pub fn progress_key(id: Uuid) -> String {
-    format!("progress/{id}")
+    format!("{PROGRESS}{id}")
 }
 
 pub fn archive_key(id: Uuid) -> String {
@@ -35,6 +38,9 @@ pub struct Brief {
     pub caller: PeerId,
     pub message_id: String,
     pub fingerprint: String,
+    /// When it was sent, by its caller's clock.
+    #[serde(default)]
+    pub sent: Timestamp,
     /// Its place among the live sessions.
     pub order: u64,
     pub wants_notices: bool,
@@ -44,6 +50,9 @@ pub struct Brief {
     /// Empty until the task is planned.
     pub calls: Vec<Call>,
     pub assessment: Option<Assessment>,
+    /// Whatever its assessment says, since it has waited for an unknown time.
+    #[serde(default)]
+    pub needs_approval: bool,
     /// Covers `assessment`, and is withdrawn if that changes.
     pub approved_by: Option<String>,
     /// Once it is accepted: what it was granted, and its token.
@@ -62,9 +71,12 @@ pub struct Progress {
     pub waited: Duration,
     /// Real time since it was accepted, outages included.
     pub elapsed: Duration,
-    /// When this was stored, and in which boot of the box.
-    pub stored_at: Timestamp,
-    pub boot: String,
+    #[serde(flatten)]
+    pub stored: Moment,
+    #[serde(default)]
+    pub recovery: Option<Recovery>,
+    #[serde(default)]
+    pub restarts: Restarts,
     pub sequence: u64,
     pub run: Run,
     #[serde(default)]
@@ -118,6 +130,7 @@ pub enum Outcome {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Receipt {
     pub fingerprint: String,
+    /// When the submission was sent, by its caller's clock.
     pub at: Timestamp,
     pub answer: Option<Message>,
 }
@@ -152,12 +165,20 @@ pub struct Working {
     pub is_collecting: bool,
     /// The rig was made safe under it by a restart, and it hasn't taken it back yet.
     pub must_take_over: bool,
+    pub recovering_for: Duration,
+    /// Its risk by the files that the daemon now runs, once those are known to allow its plan.
+    pub rechecked_risk: Option<Risk>,
+    /// When the outputs in doubt were seen to be off, so that their counters had stopped.
+    pub at_rest_since: Option<Instant>,
+    /// It ends without its table and plot, as making those may be what crashes the daemon.
+    pub files_nothing: bool,
     /// The outputs that it has set.
     pub set: std::collections::BTreeSet<String>,
     pub announced_step: Option<usize>,
     /// Each is a value of `Progress::elapsed`.
     pub stored: Duration,
     pub reported: Duration,
+    pub last_progress_event: Duration,
     pub sampled: Duration,
 }
 
@@ -194,8 +215,17 @@ impl Session {
     }
 
     pub fn file_receipt(&self, answer: Option<Message>, turn: &mut Turn) {
-        let receipt = Receipt { fingerprint: self.brief.fingerprint.clone(), at: turn.world.now, answer };
+        let receipt = Receipt { fingerprint: self.brief.fingerprint.clone(), at: self.brief.sent, answer };
         self.put(receipt_key(&self.brief.caller, &self.brief.message_id), Some(json!(receipt)), turn);
+    }
+
+    pub fn note_end(&self, turn: &mut Turn) {
+        let Brief { id, caller, message_id, granted, .. } = &self.brief;
+        turn.effects.ended.push(Ended {
+            session: *id,
+            receipt: receipt_key(caller, message_id),
+            has_run: granted.is_some(),
+        });
     }
 
     /// Adds whatever has changed to the turn's batch.
@@ -205,7 +235,7 @@ impl Session {
             self.put(format!("{BRIEFS}{id}"), is_kept.then(|| json!(self.brief)), turn);
         }
         if std::mem::take(&mut self.progress_changed) {
-            (self.progress.stored_at, self.progress.boot) = (turn.world.now, turn.world.boot.into());
+            self.progress.stored = turn.world.moment.clone();
             self.working.stored = self.progress.elapsed;
             self.put(progress_key(id), is_kept.then(|| json!(self.progress)), turn);
         }

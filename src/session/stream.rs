@@ -17,7 +17,7 @@ pub fn message(caller: &PeerId, session: Option<Uuid>, body: &Body, ties: &[(&st
     ties.iter().for_each(|(name, value)| payload[*name] = json!(value));
     Message {
         caller: caller.clone(),
-        envelope: Envelope::new(turn.new_id(), turn.world.now, session, body.kind(), payload),
+        envelope: Envelope::new(turn.new_id(), turn.world.moment.at, session, body.kind(), payload),
     }
 }
 

@@ -58,6 +58,9 @@ impl Session {
     pub fn waiting(&self, world: &World) -> (Option<WaitingFor>, String) {
         let (approval, operator) = (Some(WaitingFor::Approval), Some(WaitingFor::Operator));
         let (waiting_for, words) = match &self.progress.phase {
+            _ if self.is_recovering() => {
+                (None, "recovering, and waiting for its instruments or for the clock to be set")
+            }
             Phase::Planning => (None, "planning"),
             Phase::Queued => (None, "waiting for the rig, or behind the caller's earlier tasks"),
             Phase::AwaitingApproval if self.brief.approved_by.is_some() => {

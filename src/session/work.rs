@@ -5,6 +5,7 @@ use std::time::Duration;
 use serde_json::json;
 
 use super::effects::Action;
+use super::load::is_strained;
 use super::record::{Outcome, Pause, Phase, Session};
 use super::{Refusal, Turn};
 use crate::hcp::{ErrorCode, Event, Interruption, ReasonCode, Rejection, State};
@@ -19,11 +20,16 @@ const WAIT_STORED_EVERY: Duration = Duration::from_secs(60);
 const SAMPLE_EVERY: Duration = Duration::from_secs(1);
 /// In process time, though never more often than samples.
 const REPORT_EVERY: Duration = Duration::from_secs(60);
+/// In real time, while the disk or the caller's mail is under strain.
+const THINNED_REPORT_EVERY: Duration = Duration::from_secs(600);
 /// If the daemon stalls, the readings afterwards say nothing of the time between.
 const MAX_COUNTED_TICK: Duration = Duration::from_secs(1);
 
 impl Session {
     pub fn tick(&mut self, elapsed: Duration, turn: &mut Turn) {
+        if self.is_recovering() {
+            return self.go_on_recovering(elapsed, turn);
+        }
         let (site, limits) = (turn.site, &turn.site.config.limits);
         let periods = |waited: Duration| waited.as_secs() / WAIT_STORED_EVERY.as_secs();
         self.progress_changed |= periods(self.progress.waited + elapsed) > periods(self.progress.waited);
@@ -236,11 +242,21 @@ impl Session {
             let (checkpoint_id, description) =
                 (self.last_checkpoint().unwrap_or_default(), format!("{done} of {count} steps are done"));
             self.emit(
-                Event::CheckpointCreated { checkpoint_id, description, resumable: true, created_at: turn.world.now },
+                Event::CheckpointCreated {
+                    checkpoint_id,
+                    description,
+                    resumable: true,
+                    created_at: turn.world.moment.at,
+                },
                 turn,
             );
         }
-        progress.into_iter().for_each(|event| self.emit(event, turn));
+        let is_thinned = is_strained(&self.brief.caller, &site.config.limits, turn.world)
+            && self.progress.elapsed < self.working.last_progress_event + THINNED_REPORT_EVERY;
+        if let Some(event) = progress.filter(|_| !is_thinned) {
+            self.working.last_progress_event = self.progress.elapsed;
+            self.emit(event, turn);
+        }
     }
 
     pub fn last_checkpoint(&self) -> Option<String> {
@@ -313,7 +329,7 @@ impl Session {
 
     /// Notes an interruption that ends now.
     pub fn record_interruption(&mut self, cause: String, duration: Duration, turn: &Turn) {
-        let at = turn.world.now.checked_sub(duration).unwrap_or(turn.world.now);
+        let at = turn.world.moment.at.checked_sub(duration).unwrap_or(turn.world.moment.at);
         self.progress.interruptions.push(Interruption { cause, at, duration, step: self.step_number() });
     }
 

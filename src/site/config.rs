@@ -1,5 +1,6 @@
 //! `labharness.toml`: who the box is, who may call it, and which files describe the rig.
 
+use std::num::{NonZeroU32, NonZeroU64};
 use std::path::PathBuf;
 
 use indexmap::IndexMap;
@@ -7,6 +8,7 @@ use serde::Deserialize;
 
 use super::broker::Broker;
 use super::schedule::Unattended;
+use super::storage::Storage;
 use super::units::Time;
 use super::{Error, Place};
 use crate::hcp::{PeerId, Risk};
@@ -22,12 +24,17 @@ pub struct Config {
     pub operators: Vec<String>,
     /// The key for data of class T3 and T4.
     pub data_key_file: Option<PathBuf>,
+    /// The box keeps its time through a power cut, so its clock is trusted without a time server.
+    #[serde(default)]
+    pub clock_has_battery: bool,
     pub files: FileNames,
     pub broker: Option<Broker>,
     pub simulation: Option<Simulation>,
     pub unattended: Option<Unattended>,
     #[serde(default)]
     pub limits: Limits,
+    #[serde(default)]
+    pub storage: Storage,
     #[serde(default)]
     pub callers: IndexMap<PeerId, Caller>,
 }
@@ -60,6 +67,10 @@ pub struct Simulation {
 #[serde(deny_unknown_fields, default)]
 pub struct Limits {
     pub submission_age: Time,
+    /// For each caller.
+    pub submissions_per_minute: NonZeroU32,
+    /// Messages kept for a caller who isn't taking them, past which its new tasks are refused.
+    pub undelivered_messages: NonZeroU64,
     pub queue_depth: usize,
     pub queue_timeout: Time,
     pub planning_timeout: Time,
@@ -73,6 +84,8 @@ impl Default for Limits {
         const HOUR: u64 = 3600;
         Self {
             submission_age: Time::seconds(24 * HOUR),
+            submissions_per_minute: const { NonZeroU32::new(1200).unwrap() },
+            undelivered_messages: const { NonZeroU64::new(200_000).unwrap() },
             queue_depth: 100,
             queue_timeout: Time::seconds(72 * HOUR),
             planning_timeout: Time::seconds(300),

@@ -125,14 +125,13 @@ mod for_tests {
 
     /// The simulated demo rig, with the callers `alpha` and `beta`, after some replacements in its files.
     pub fn load(speed: f64, edits: &[(&str, &str, &str)]) -> Result<Site, Error> {
+        simulated(DEMO_RIG, speed, edits)
+    }
+
+    pub fn simulated(rig: &str, speed: f64, edits: &[(&str, &str, &str)]) -> Result<Site, Error> {
         let callers = ["alpha", "beta"].map(|id| (id.parse().unwrap(), format!("{id}-user"))).into();
-        let choices = Choices {
-            rig: DEMO_RIG.into(),
-            callee: "box".parse().unwrap(),
-            speed: Some(speed),
-            broker_url: None,
-            callers,
-        };
+        let choices =
+            Choices { rig: rig.into(), callee: "box".parse().unwrap(), speed: Some(speed), broker_url: None, callers };
         let mut texts = texts(&choices).unwrap();
         for (file, from, to) in edits {
             assert!(texts[*file].contains(from), "{file} lacks {from}");

@@ -17,6 +17,7 @@ pub mod rig;
 pub mod schedule;
 pub mod skill;
 mod source;
+pub mod storage;
 pub mod units;
 
 use std::collections::BTreeSet;

@@ -1,8 +1,8 @@
 //! Each session's files, in a folder of its own. A sealed file has one encrypted piece on each line.
 
-use std::fs::{self, File};
-use std::io::{self, Write};
-use std::path::PathBuf;
+use std::fs;
+use std::io::Write;
+use std::path::{Path, PathBuf};
 
 use sha2::{Digest, Sha256};
 use uuid::Uuid;
@@ -11,6 +11,7 @@ use super::{Error, Sealer};
 use crate::files;
 use crate::hcp::Artifact;
 
+pub const SAMPLES: &str = "samples.csv";
 const SEALED: &str = ".sealed";
 /// By how a name ends. Any other file, such as one that a crash left half written, isn't an artifact.
 const MEDIA_TYPES: [(&str, &str); 2] = [(".csv", "text/csv"), (".svg", "image/svg+xml")];
@@ -26,28 +27,37 @@ impl Artifacts {
         files::replace(&path, self.encode(session, name, text, is_secret)?.as_bytes()).map_err(Error::at(&path))
     }
 
-    /// Adds a line, after `heading` if the file is new. The file is synced when it is listed.
+    /// Adds a line durably, after `heading` if the file is new.
     pub fn append(&self, session: Uuid, name: &str, heading: &str, line: &str, is_secret: bool) -> Result<(), Error> {
         let path = self.create_path(session, name, is_secret)?;
         let mut file = files::open_lines(&path).map_err(Error::at(&path))?;
         let is_new = file.metadata().map_err(Error::at(&path))?.len() == 0;
         let text = if is_new { format!("{heading}\n{line}\n") } else { format!("{line}\n") };
-        file.write_all(self.encode(session, name, &text, is_secret)?.as_bytes()).map_err(Error::at(&path))
+        let written =
+            file.write_all(self.encode(session, name, &text, is_secret)?.as_bytes()).and_then(|()| file.sync_data());
+        written.and_then(|()| if is_new { files::sync_folder_of(&path) } else { Ok(()) }).map_err(Error::at(&path))
+    }
+
+    /// Deletes those of a session's files that are chosen by name, and its folder once that is empty.
+    pub fn remove(&self, session: Uuid, is_chosen: impl Fn(&str) -> bool) -> Result<(), Error> {
+        let folder = self.folder.join(session.to_string());
+        let (chosen, kept): (Vec<_>, Vec<_>) = self.files(session)?.into_iter().partition(|(name, _)| is_chosen(name));
+        chosen.iter().try_for_each(|(_, path)| fs::remove_file(path)).map_err(Error::at(&folder))?;
+        if kept.is_empty() && folder.exists() { fs::remove_dir(&folder).map_err(Error::at(&folder)) } else { Ok(()) }
+    }
+
+    /// Everything in the session's folder, by the name that it has when it isn't sealed.
+    fn files(&self, session: Uuid) -> Result<Vec<(String, PathBuf)>, Error> {
+        let folder = self.folder.join(session.to_string());
+        let name = |path: &Path| path.file_name().unwrap_or_default().to_string_lossy().trim_end_matches(SEALED).into();
+        Ok(files::list(&folder).map_err(Error::at(&folder))?.into_iter().map(|path| (name(&path), path)).collect())
     }
 
     /// The session's files by name, with the size and checksum of what they hold.
     pub fn list(&self, session: Uuid) -> Result<Vec<Artifact>, Error> {
-        let folder = self.folder.join(session.to_string());
-        let entries = match fs::read_dir(&folder) {
-            Err(fault) if fault.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
-            entries => entries.and_then(Iterator::collect::<io::Result<Vec<_>>>).map_err(Error::at(&folder))?,
-        };
         let mut artifacts = Vec::new();
-        for entry in entries {
-            let stored = entry.file_name().to_string_lossy().into_owned();
-            let name = stored.strip_suffix(SEALED).unwrap_or(&stored);
+        for (name, _) in &self.files(session)? {
             if let Some((_, media_type)) = MEDIA_TYPES.into_iter().find(|(ending, _)| name.ends_with(ending)) {
-                File::open(entry.path()).and_then(|file| file.sync_all()).map_err(Error::at(&entry.path()))?;
                 let contents = self.read(session, name)?;
                 let (uri, checksum) = (
                     format!("hcp://{session}/artifacts/{name}"),
@@ -62,7 +72,6 @@ impl Artifacts {
                 });
             }
         }
-        File::open(&folder).and_then(|folder| folder.sync_all()).map_err(Error::at(&folder))?;
         artifacts.sort_by(|a, b| a.name.cmp(&b.name));
         Ok(artifacts)
     }
@@ -121,7 +130,7 @@ mod tests {
                 (Artifacts { folder: folder.path().into(), sealer: Sealer::new(&[3; 32]) }, Uuid::nil());
             artifacts.append(session, "samples.csv", "t", "1", is_secret).unwrap();
             let path = artifacts.path(session, "samples.csv", is_secret);
-            File::options().append(true).open(&path).unwrap().write_all(&[b'9'; 1000]).unwrap();
+            fs::File::options().append(true).open(&path).unwrap().write_all(&[b'9'; 1000]).unwrap();
             artifacts.append(session, "samples.csv", "t", "2", is_secret).unwrap();
 
             assert_eq!(artifacts.read(session, "samples.csv").unwrap(), b"t\n1\n2\n");

@@ -1,6 +1,7 @@
 //! The audit log: one JSON entry a line, each holding the SHA-256 of the line before.
 //!
 //! A second file holds the newest line's number and hash, so that a change to the log's end shows too.
+//! A long log is cut into segments, and the loss of the oldest shows unless a later entry accounts for it.
 
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Seek, SeekFrom, Write};
@@ -17,7 +18,9 @@ use super::{Error, Sealer};
 use crate::files;
 
 /// No entry is longer, so the last one can be found from the end of the file.
-const MAX_ENTRY_BYTES: u64 = 4 << 20;
+const MAX_ENTRY_BYTES: u64 = 1 << 20;
+const SEGMENTS: u64 = 8;
+const TRIMMED: &str = "audit_trimmed";
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Entry {
@@ -55,6 +58,33 @@ fn head_path(log: &Path) -> PathBuf {
     log.with_extension("head")
 }
 
+/// The segments that have been closed, oldest first, each with the number of its last entry.
+fn segments(log: &Path) -> io::Result<Vec<(u64, PathBuf)>> {
+    let segment = |entry: fs::DirEntry| {
+        let path = entry.path();
+        let last = path.file_stem()?.to_str()?.rsplit_once('.')?.1.parse().ok()?;
+        (path == segment_path(log, last)).then_some((last, path))
+    };
+    let mut segments: Vec<_> = fs::read_dir(log.parent().unwrap_or(log))?.flatten().filter_map(segment).collect();
+    segments.sort();
+    Ok(segments)
+}
+
+fn segment_path(log: &Path, last: u64) -> PathBuf {
+    log.with_extension(format!("{last:012}.jsonl"))
+}
+
+/// All the log's files. A copy made in this order verifies, even if the log grows meanwhile.
+pub fn paths(log: &Path) -> io::Result<Vec<PathBuf>> {
+    let segments = segments(log)?.into_iter().map(|(_, path)| path);
+    Ok([head_path(log)].into_iter().chain(segments).chain([log.into()]).filter(|path| path.exists()).collect())
+}
+
+fn last_line(mut file: &File) -> io::Result<Option<Vec<u8>>> {
+    file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(MAX_ENTRY_BYTES)))?;
+    BufReader::new(file).split(b'\n').last().transpose()
+}
+
 pub struct AuditLog {
     path: PathBuf,
     file: File,
@@ -68,10 +98,12 @@ impl AuditLog {
     /// The caller holds the site's lock.
     pub fn open(path: &Path, sealer: Sealer) -> Result<Self, Error> {
         let open = || {
-            let mut file = files::open_lines(path)?;
-            file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(MAX_ENTRY_BYTES)))?;
-            let mut head = Head::default();
-            if let Some(last) = BufReader::new(&file).split(b'\n').last().transpose()? {
+            let (file, mut head) = (files::open_lines(path)?, Head::default());
+            let last = match (last_line(&file)?, segments(path)?.pop()) {
+                (None, Some((_, newest))) => last_line(&File::open(newest)?)?,
+                (last, _) => last,
+            };
+            if let Some(last) = last {
                 head.entries = serde_json::from_slice::<Entry>(&last).map_or(0, |entry| entry.number.saturating_sub(1));
                 head.follow(&last);
             }
@@ -123,6 +155,32 @@ impl AuditLog {
         let head = format!("{:020} {}\n", self.head.entries, self.head.hash);
         self.head_file.write_all_at(head.as_bytes(), 0).map_err(Error::at(&self.path))
     }
+
+    /// Begins a new segment if it is time to, and deletes the oldest ones that leave no room for it.
+    pub fn keep_within(&mut self, max_bytes: u64) -> Result<(), Error> {
+        let path = &self.path.clone();
+        if self.file.metadata().map_err(Error::at(path))?.len() < max_bytes / SEGMENTS {
+            return Ok(());
+        }
+        self.sync()?;
+        let mut begin_segment = || {
+            fs::rename(path, segment_path(path, self.head.entries))?;
+            self.file = files::open_lines(path)?;
+            files::sync_folder_of(path).and_then(|()| segments(path))
+        };
+        let (mut surplus, mut bytes) = (begin_segment().map_err(Error::at(path))?, max_bytes / SEGMENTS);
+        while let Some((_, newest)) = surplus.last() {
+            bytes += newest.metadata().map_err(Error::at(newest))?.len();
+            if bytes > max_bytes {
+                break;
+            }
+            surplus.pop();
+        }
+        if let Some((through, _)) = surplus.last() {
+            self.add(TRIMMED, "daemon", None, json!({"through": through}), false).and_then(|()| self.sync())?;
+        }
+        surplus.into_iter().try_for_each(|(_, segment)| fs::remove_file(segment)).map_err(Error::at(path))
+    }
 }
 
 fn seal_name(number: u64) -> String {
@@ -136,27 +194,55 @@ impl Entry {
     }
 }
 
+/// Shows `visit` each line of the log, with its file and its number there, until that fails.
+fn read(log: &Path, mut visit: impl FnMut(&Path, u64, &[u8]) -> Result<(), String>) -> Result<(), String> {
+    let unreadable = |fault: io::Error| format!("can't read {}: {fault}", log.display());
+    // All are opened first, as the daemon may delete the oldest.
+    let closed = segments(log).map_err(unreadable)?.into_iter().map(|(_, path)| path);
+    let files: io::Result<Vec<_>> = closed.chain([log.into()]).map(|path| Ok((File::open(&path)?, path))).collect();
+    for (file, path) in files.map_err(unreadable)? {
+        let (mut file, mut line, mut number) = (BufReader::new(file), Vec::new(), 0);
+        while file.read_until(b'\n', &mut line).map_err(unreadable)? > 0 && line.pop() == Some(b'\n') {
+            number += 1;
+            visit(&path, number, &std::mem::take(&mut line))?;
+        }
+    }
+    Ok(())
+}
+
+/// Shows `visit` every entry that can be read, whether or not the chain holds.
+pub fn glean(path: &Path, mut visit: impl FnMut(Entry)) {
+    let _as_far_as_it_goes = read(path, |_, _, line| Ok(serde_json::from_slice(line).map_or((), &mut visit)));
+}
+
 /// Checks the whole chain, showing `visit` each entry that holds, and says where it first breaks.
 pub fn verify(path: &Path, mut visit: impl FnMut(Entry)) -> Result<Head, String> {
     // Read first, as the daemon may be adding to the log.
     let noted = Head::read(path);
-    let unreadable = |fault: io::Error| format!("can't read {}: {fault}", path.display());
-    let (mut log, mut head, mut line) =
-        (BufReader::new(File::open(path).map_err(unreadable)?), Head::default(), Vec::new());
-    while log.read_until(b'\n', &mut line).map_err(unreadable)? > 0 && line.pop() == Some(b'\n') {
-        let broken = |how: &str| Err(format!("{}:{}: {how}", path.display(), head.entries + 1));
-        match serde_json::from_slice::<Entry>(&line) {
-            Err(_) => return broken("this isn't an audit entry"),
-            Ok(entry) if entry.number != head.entries + 1 => return broken("entries are missing or out of order here"),
-            Ok(entry) if entry.previous != head.hash => return broken("the entry before this one has been changed"),
-            Ok(entry) => visit(entry),
+    let (mut head, mut missing, mut trimmed) = (Head::default(), 0, 0);
+    read(path, |file, number, line| {
+        let broken = |how: &str| Err(format!("{}:{number}: {how}", file.display()));
+        let Ok(entry) = serde_json::from_slice::<Entry>(line) else { return broken("this isn't an audit entry") };
+        if head.entries == 0 && entry.number > 1 {
+            missing = entry.number - 1;
+            head = Head { entries: missing, hash: entry.previous.clone() };
         }
-        head.follow(&std::mem::take(&mut line));
-        if noted.as_ref().is_some_and(|noted| noted.entries == head.entries && *noted != head) {
-            return Err(format!("{}:{}: this entry has been changed", path.display(), head.entries));
+        if entry.number != head.entries + 1 {
+            return broken("entries are missing or out of order here");
         }
-    }
+        if entry.previous != head.hash {
+            return broken("the entry before this one has been changed");
+        }
+        trimmed = entry.details["through"].as_u64().filter(|_| entry.event == TRIMMED).unwrap_or(trimmed);
+        visit(entry);
+        head.follow(line);
+        match &noted {
+            Some(noted) if noted.entries == head.entries && *noted != head => broken("this entry has been changed"),
+            _ => Ok(()),
+        }
+    })?;
     match noted {
+        _ if missing > trimmed => Err(format!("{} has lost its entries {} to {missing}", path.display(), trimmed + 1)),
         Some(noted) if noted.entries > head.entries => {
             Err(format!("{} ends at entry {}, but had {}", path.display(), head.entries, noted.entries))
         }
@@ -192,8 +278,24 @@ mod tests {
     }
 
     #[test]
+    fn a_trimmed_log_stays_within_its_size_and_verifies_until_a_segment_is_taken() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("audit.jsonl");
+        for _ in 0..60 {
+            add(&path, &["first", "second", "third"]);
+            AuditLog::open(&path, Sealer::default()).unwrap().keep_within(8000).unwrap();
+            assert!(paths(&path).unwrap().iter().map(|file| file.metadata().unwrap().len()).sum::<u64>() <= 8000);
+        }
+        let mut kept = 0;
+        assert!(verify(&path, |_| kept += 1).unwrap().entries > 180 && (20..60).contains(&kept), "{kept}");
+        fs::remove_file(&segments(&path).unwrap()[0].1).unwrap();
+        assert!(verify(&path, drop).unwrap_err().contains("has lost its entries"));
+    }
+
+    #[test]
     fn any_edit_removal_or_truncation_shows_and_later_entries_do_not_hide_it() {
-        let edits: [fn(&mut Vec<String>); 5] = [
+        let edits: [fn(&mut Vec<String>); 6] = [
+            |lines| _ = lines.remove(0),
             |lines| lines[0] = lines[0].replace("first", "other"),
             |lines| lines[2] = lines[2].replace("third", "other"),
             |lines| _ = lines.remove(1),

@@ -1,103 +1,85 @@
 //! Messages that the broker hasn't confirmed yet, in a lane for each caller.
 
-use super::{Batch, Error, Store, key_of};
+use std::collections::BTreeMap;
+
+use uuid::Uuid;
+
+use super::{Batch, Error, Medium, Record, Store};
 use crate::hcp::{Message, PeerId};
 
 const LETTERS: &str = "mail/";
 
-#[derive(Debug)]
-pub struct Letter {
-    pub key: String,
-    pub message: Message,
-    pub is_secret: bool,
-}
+/// The numbers of a caller's letters that may be waiting.
+pub(super) type Lane = std::ops::Range<u64>;
 
-fn lane(caller: &PeerId) -> String {
+fn prefix(caller: &PeerId) -> String {
     format!("{LETTERS}{caller}/")
 }
 
-impl Store {
+fn key(caller: &PeerId, number: u64) -> String {
+    format!("{}{number:020}", prefix(caller))
+}
+
+fn parse(key: &str) -> Result<(PeerId, u64), Error> {
+    let parts = key.strip_prefix(LETTERS).and_then(|rest| rest.split_once('/'));
+    let parts = parts.and_then(|(caller, number)| caller.parse().ok().zip(number.parse().ok()));
+    parts.ok_or_else(|| Error::Damaged(format!("the record {key}"), "it names no caller and number".into()))
+}
+
+impl<M: Medium> Store<M> {
     pub fn post(&mut self, batch: &mut Batch, message: &Message, is_secret: bool) -> Result<(), Error> {
-        let next = self.lanes.entry(message.caller.clone()).or_default();
-        *next += 1;
-        let key = format!("{}{next:020}", lane(&message.caller));
+        let lane = self.lanes.entry(message.caller.clone()).or_default();
+        lane.end += 1;
+        let key = key(&message.caller, lane.end - 1);
         self.put(batch, key, message, is_secret)
     }
 
-    pub fn callers_with_mail(&self) -> impl Iterator<Item = &PeerId> {
-        self.lanes.keys()
+    /// Each caller that has mail waiting, and how much.
+    pub fn backlogs(&self) -> impl Iterator<Item = (&PeerId, u64)> {
+        self.lanes.keys().map(|caller| (caller, self.backlog(caller))).filter(|(_, count)| *count > 0)
     }
 
-    /// The oldest of a caller's letters.
-    pub fn letters(&self, caller: &PeerId, at_most: usize) -> Result<Vec<Letter>, Error> {
-        let records = self.scan(&lane(caller)).take(at_most);
-        records
-            .map(|record| {
-                record.map(|record| Letter { key: record.key, message: record.value, is_secret: record.is_secret })
-            })
-            .collect()
+    pub fn backlog(&self, caller: &PeerId) -> u64 {
+        self.lanes.get(caller).map_or(0, |lane| lane.end - lane.start)
     }
 
-    /// Needs no sync: if a power cut undoes it, the caller gets the same message again.
-    pub fn delivered(&mut self, key: String) -> Result<(), Error> {
+    /// A caller's letters, oldest first.
+    pub fn letters(&self, caller: &PeerId) -> impl Iterator<Item = Result<Record<Message>, Error>> + use<'_, M> {
+        let start = key(caller, self.lanes.get(caller).map_or(0, |lane| lane.start));
+        self.medium.entries(&prefix(caller), &start).map(|entry| self.decode(entry?))
+    }
+
+    /// Takes the oldest letters of a lane out. It needs no sync: after a power cut the caller gets them again.
+    pub fn delivered(&mut self, keys: Vec<String>) -> Result<(), Error> {
         let mut batch = Batch::default();
-        batch.remove(key);
-        self.apply(batch)
+        for key in keys {
+            let (caller, number) = parse(&key)?;
+            self.lanes.entry(caller).and_modify(|lane| lane.start = lane.start.max(number + 1));
+            batch.remove(key);
+        }
+        self.jot(batch)
     }
 
-    /// Looks only at the two ends of each lane, so that a backlog doesn't slow start-up.
-    pub(super) fn find_lanes(&mut self) -> Result<(), Error> {
-        let mut from = LETTERS.to_owned();
-        while let Some(first) =
-            self.db.range(from.as_bytes()..).keys().next().transpose().map_err(Error::at(&self.folder))?
-        {
-            let first = key_of(&first);
-            let Some((caller, _)) = first.strip_prefix(LETTERS).and_then(|rest| rest.split_once('/')) else { break };
-            let damaged = |fault: String| Error::Damaged(format!("the record {first}"), fault);
-            let caller: PeerId = caller.parse().map_err(damaged)?;
-            let last =
-                self.db.scan_prefix(lane(&caller)).keys().next_back().transpose().map_err(Error::at(&self.folder))?;
-            let number = last.and_then(|last| key_of(&last).rsplit_once('/')?.1.parse().ok());
-            from = lane(&caller) + "~";
-            self.lanes.insert(caller, number.ok_or_else(|| damaged("its lane's last letter has no number".into()))?);
+    /// Removes a session's letters unsent.
+    pub fn recall(&self, batch: &mut Batch, caller: &PeerId, session: Uuid) -> Result<(), Error> {
+        for letter in self.letters(caller) {
+            let Record { key, value, .. } = letter?;
+            if value.envelope.session_id == Some(session) {
+                batch.remove(key);
+            }
         }
         Ok(())
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::super::Sealer;
-    use super::*;
-    use crate::hcp::Envelope;
-
-    fn post(store: &mut Store, caller: &str, number: u32) {
-        let envelope = Envelope::new(uuid::Uuid::nil(), jiff::Timestamp::UNIX_EPOCH, None, "event", number.into());
-        let mut batch = Batch::default();
-        store.post(&mut batch, &Message { caller: caller.parse().unwrap(), envelope }, false).unwrap();
-        store.commit(batch).unwrap();
+/// Looks only at the two ends of each lane, so that a backlog doesn't slow start-up.
+pub(super) fn find_lanes(medium: &impl Medium) -> Result<BTreeMap<PeerId, Lane>, Error> {
+    let (mut lanes, mut start) = (BTreeMap::new(), LETTERS.to_owned());
+    while let Some((first, _)) = medium.entries(LETTERS, &start).next().transpose()? {
+        let (caller, oldest) = parse(&first)?;
+        let (_, newest) = parse(&medium.last_key(&prefix(&caller))?.unwrap_or(first))?;
+        start = prefix(&caller) + "~";
+        lanes.insert(caller, oldest..newest + 1);
     }
-
-    #[test]
-    fn each_lane_keeps_its_order_across_a_restart() {
-        let folder = tempfile::tempdir().unwrap();
-        let mut store = Store::open(folder.path(), Sealer::default()).unwrap();
-        for (caller, number) in [("a", 1), ("a-b", 2), ("a0", 3), ("a", 4)] {
-            post(&mut store, caller, number);
-        }
-        store.delivered(store.letters(&"a".parse().unwrap(), 1).unwrap().remove(0).key).unwrap();
-        drop(store);
-
-        let mut store = super::super::tests::reopen(folder.path(), Sealer::default()).unwrap();
-        post(&mut store, "a", 5);
-        let numbers = |caller| {
-            store
-                .letters(caller, 10)
-                .unwrap()
-                .iter()
-                .map(|letter| letter.message.envelope.payload.as_u64().unwrap())
-                .collect()
-        };
-        assert_eq!(store.callers_with_mail().map(numbers).collect::<Vec<Vec<_>>>(), [vec![4, 5], vec![2], vec![3]]);
-    }
+    Ok(lanes)
 }

@@ -76,6 +76,21 @@ pub struct Output {
     /// A mere setting, such as a dose's volume, which needs no shutting down.
     #[serde(default)]
     pub keeps: bool,
+    /// It only serves recovery, so proofs don't cover it.
+    #[serde(skip_serializing)]
+    pub tally: Option<Tally>,
+}
+
+/// How an instrument can say what became of a write that acts once, such as a dose.
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Tally {
+    /// A reading that adds up what has been done, and starts from zero when the instrument is reset.
+    pub counter: String,
+    /// The output that says how much one write does.
+    pub amount: String,
+    /// The counter's accuracy.
+    pub within: Level,
 }
 
 impl Output {
@@ -323,7 +338,10 @@ impl Profile {
     pub(super) fn channels(&self) -> impl Iterator<Item = &str> {
         let needs = self.permissives.values().flat_map(|permissive| &permissive.needs);
         let tests = needs.chain(self.steps.values().flat_map(|step| &step.verify)).chain(&self.rest.when);
-        let measured = self.outputs.values().flat_map(|output| &output.measured_by);
+        let measured = self
+            .outputs
+            .values()
+            .flat_map(|output| output.measured_by.iter().chain(output.tally.as_ref().map(|tally| &tally.counter)));
         let named =
             self.outputs.keys().chain(self.sensors.keys()).chain(measured).chain(tests.map(|test| &test.channel));
         named.map(String::as_str).chain(self.interlocks.values().flat_map(Interlock::channels))

@@ -2,7 +2,7 @@
 
 use indexmap::IndexMap;
 
-use super::{Category, Condition, DEFAULT_SEQUENCE, Interlock, Output, Profile, Settings};
+use super::{Category, Condition, DEFAULT_SEQUENCE, Interlock, Output, Profile, Settings, Tally};
 use crate::hcp::Risk;
 use crate::site::config::FileNames;
 use crate::site::rig::{Channel, Rig};
@@ -169,6 +169,17 @@ impl Output {
             let same_unit = sensor(name, rig, &place.key("measured_by"))?.unit == channel.unit;
             place.key("measured_by").require(same_unit, format_args!("{name} must be in the output's unit"))?;
             place.key("band").check(band.resolve_difference(channel.unit.as_ref()))?;
+        }
+        if let Some(Tally { counter, amount, within }) = &mut self.tally {
+            let place = place.key("tally");
+            place.require(
+                !channel.spec.repeatable && channel.spec.can_be_polled(),
+                "only an output that can be read, and has `repeatable = false` in its driver, has a tally; remove it",
+            )?;
+            let unit = &sensor(counter, rig, &place.key("counter"))?.unit;
+            let same_unit = place.key("amount").find("channel", &rig.channels, amount)?.unit == *unit;
+            place.key("amount").require(same_unit, format_args!("{amount} must be in the counter's unit"))?;
+            place.key("within").check(within.resolve_difference(unit.as_ref()))?;
         }
         if let Some(watchdog) = self.watchdog {
             let place = place.key("watchdog");

@@ -1,0 +1,97 @@
+//! Copies a site's data to a dump, and back.
+
+use std::fs::{self, File};
+use std::io::{self, BufWriter};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, ensure};
+use jiff::Timestamp;
+use serde_json::json;
+
+use super::custody::{Custody, StateFolder};
+use super::journal::Journal;
+use super::retention::HORIZON;
+use super::salvage::SALVAGED;
+use crate::files;
+use crate::session::{BRIEFS, PROGRESS};
+use crate::store::dump::{Dump, Line, Writer};
+use crate::store::{self, Sealer, audit};
+
+/// Live tasks will have moved on by the time of a restore, and resuming one from here could repeat a dose.
+const LEFT_OUT: [&str; 3] = [BRIEFS, PROGRESS, SALVAGED];
+
+/// `page` gives some of the store's records after a key. The dump appears whole or not at all.
+pub fn write(
+    state: &StateFolder,
+    callee: String,
+    path: &Path,
+    mut page: impl FnMut(&str) -> anyhow::Result<Vec<Line>>,
+) -> anyhow::Result<()> {
+    ensure!(!path.exists(), "{} exists already; choose another name", path.display());
+    let unwritable = || format!("can't write {}; check its folder, and the free space there", path.display());
+    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(".".as_ref());
+    let draft = tempfile::NamedTempFile::new_in(folder).with_context(unwritable)?;
+    let mut dump = Writer::begin(BufWriter::new(draft.as_file()), callee).with_context(unwritable)?;
+    let mut lines = page("")?;
+    while let Some(last) = lines.last().and_then(Line::key) {
+        let is_kept = |line: &&Line| line.key().is_some_and(|key| !LEFT_OUT.iter().any(|start| key.starts_with(start)));
+        lines.iter().filter(is_kept).try_for_each(|line| dump.line(line)).with_context(unwritable)?;
+        lines = page(last)?;
+    }
+    for file in data_files(state).context("can't read the site's state; run this as root or as the daemon's user")? {
+        match File::open(&file) {
+            // Retention has just deleted it.
+            Err(fault) if fault.kind() == io::ErrorKind::NotFound => {}
+            opened => {
+                let opened = opened.with_context(|| format!("can't read {}", file.display()))?;
+                dump.file(file.strip_prefix(state.path(""))?, opened).with_context(unwritable)?;
+            }
+        }
+    }
+    dump.end().and_then(|out| out.into_inner()?.sync_all()).with_context(unwritable)?;
+    draft.persist_noclobber(path).with_context(unwritable)?;
+    files::sync_folder_of(path).with_context(unwritable)
+}
+
+/// The audit log comes last, so that it knows of every session in the dump.
+fn data_files(state: &StateFolder) -> io::Result<Vec<PathBuf>> {
+    let sessions: io::Result<Vec<_>> = files::list(&state.sessions())?.iter().map(|it| files::list(it)).collect();
+    Ok([sessions?.concat(), files::list(&state.trips())?, audit::paths(&state.audit_log())?].concat())
+}
+
+/// Makes the dump's store the site's, and adds those of its files that the site lacks. Gives where the old store went.
+pub fn restore(custody: &Custody, dump: &Dump, by: &str) -> anyhow::Result<Option<PathBuf>> {
+    let (state, unpacked) = (&custody.state, custody.state.path("restoring"));
+    custody.prepare();
+    dump.unpack(&unpacked)?;
+    // Whatever was sent until now may have run on the box that is being replaced.
+    let draft =
+        dump.draft_store(&state.store(), vec![Line::Record { key: HORIZON.into(), value: json!(Timestamp::now()) }])?;
+
+    let adopt = || {
+        let within = |path: &Path| unpacked.join(path.strip_prefix(state.path("")).unwrap_or(path));
+        // Two audit logs can't be merged, and the site's own is the later.
+        let log = if state.audit_log().exists() { Vec::new() } else { audit::paths(&within(&state.audit_log()))? };
+        let sessions: io::Result<Vec<_>> =
+            files::list(&within(&state.sessions()))?.iter().map(|it| files::list(it)).collect();
+        for file in [sessions?.concat(), files::list(&within(&state.trips()))?, log].concat() {
+            let home = state.path("").join(file.strip_prefix(&unpacked).unwrap_or(&file));
+            if !home.exists() {
+                home.parent()
+                    .filter(|folder| !folder.exists())
+                    .into_iter()
+                    .try_for_each(files::create_private_folder)?;
+                fs::rename(&file, home)?;
+            }
+        }
+        fs::remove_dir_all(&unpacked)?;
+        io::Result::Ok(nix::unistd::syncfs(File::open(state.path(""))?)?)
+    };
+    adopt().context("can't put the dump's files in place")?;
+    let old = state.store().exists().then(|| store::set_aside(&state.store(), "replaced")).transpose()?;
+    fs::rename(draft, state.store())
+        .and_then(|()| files::sync_folder_of(&state.store()))
+        .context("can't put the store in place")?;
+    Journal::open(state, Sealer::default())?.note("restored", by, None, json!({"backup_of": dump.at}))?;
+    Ok(old)
+}

@@ -1,0 +1,151 @@
+//! The real rig, clocks and files, as the registry uses them.
+
+use std::collections::BTreeSet;
+use std::sync::{Arc, mpsc};
+use std::time::Instant;
+
+use jiff::Timestamp;
+use uuid::Uuid;
+
+use super::clerk::Event;
+use super::clock::Clock;
+use super::custody::StateFolder;
+use super::journal::Journal;
+use super::planner::{self, Planner};
+use super::registry::Premises;
+use super::retention::Files;
+use super::space::Space;
+use crate::guard::{self, Guard, Request};
+use crate::hcp::PeerId;
+use crate::rules::Refusal;
+use crate::session::{Action, Audit, File, Input, Sample, World};
+use crate::site::{Site, units};
+use crate::store::{Artifacts, Error, SAMPLES, Sealer};
+
+pub struct Lab {
+    site: Arc<Site>,
+    pub clock: Clock,
+    pub space: Space,
+    pub journal: Journal,
+    pub artifacts: Artifacts,
+    /// When a T3 or T4 task last did anything.
+    pub secret_at: Option<Instant>,
+    guard: Guard,
+    planner: Planner,
+    events: mpsc::Sender<Event>,
+}
+
+impl Lab {
+    pub fn open(
+        site: Arc<Site>,
+        state: &StateFolder,
+        sealer: Sealer,
+        guard: Guard,
+        events: mpsc::Sender<Event>,
+    ) -> anyhow::Result<Self> {
+        Ok(Self {
+            clock: Clock::new(site.config.clock_has_battery),
+            space: Space::watch(state, site.config.storage.reserve),
+            journal: Journal::open(state, sealer.clone())?,
+            artifacts: Artifacts { folder: state.sessions(), sealer },
+            secret_at: None,
+            planner: planner::start(site.clone(), events.clone())?,
+            site,
+            guard,
+            events,
+        })
+    }
+
+    fn ask_guard(&self, request: Request, to_input: impl FnOnce(guard::Answer) -> Input + Send + 'static) {
+        let events = self.events.clone();
+        self.guard.send(request, move |answer| _ = events.send(Event::Input(to_input(answer))));
+    }
+
+    /// A reading that can't be believed leaves its cell empty.
+    fn sample(&mut self, session: Uuid, process_s: f64, is_secret: bool) -> Result<(), Error> {
+        self.note_secrecy(is_secret);
+        let (snapshot, channels) = (self.guard.snapshot(), self.site.polled());
+        let senses = snapshot.readings.at(&self.site, Instant::now());
+        let headings: Vec<_> =
+            channels.iter().map(|name| units::heading(name, self.site.rig.channels[*name].unit.as_ref())).collect();
+        let cells: Vec<_> =
+            channels.iter().map(|name| senses.value(name).map(|value| value.to_string()).unwrap_or_default()).collect();
+        let line = format!("{:.3},{process_s:.1},{}", Timestamp::now(), cells.join(","));
+        self.artifacts.append(session, SAMPLES, &format!("time,elapsed (s),{}", headings.join(",")), &line, is_secret)
+    }
+
+    fn note_secrecy(&mut self, is_secret: bool) {
+        self.secret_at = is_secret.then(Instant::now).or(self.secret_at);
+    }
+}
+
+impl Premises for Lab {
+    fn observe<T>(&self, undelivered: &dyn Fn(&PeerId) -> u64, look: impl FnOnce(&World) -> T) -> T {
+        let snapshot = self.guard.snapshot();
+        let senses = snapshot.readings.at(&self.site, Instant::now());
+        look(&World {
+            moment: &self.clock.now(),
+            instant: senses.now,
+            reading: &|channel| senses.sample(channel).ok().map(|it| Sample { value: it.value, at: it.at }),
+            era: snapshot.era,
+            last_trip: snapshot.last_trip.as_ref().map(ToString::to_string),
+            latched_by: snapshot.latched.first().map(|trip| trip.name.as_str()),
+            unavailable: &snapshot.unavailable,
+            busy: &snapshot.busy,
+            room: self.space.room,
+            undelivered,
+        })
+    }
+
+    fn shut_down(&mut self, session: Uuid, outputs: BTreeSet<String>) {
+        self.ask_guard(Request::Finish { outputs }, move |answer| Input::ShutDown {
+            session,
+            failure: answer.err().map(|failure| failure.to_string()),
+        });
+    }
+
+    fn file(&mut self, file: File) -> Result<(), Error> {
+        self.artifacts.write(file.session, &file.name, &file.contents, file.is_secret)
+    }
+
+    fn discard(&mut self, session: Uuid, files: Files) -> Result<(), Error> {
+        self.artifacts.remove(session, |name| files == Files::All || (name == SAMPLES) == (files == Files::Samples))
+    }
+
+    fn audit(&mut self, entries: Vec<Audit>) -> Result<(), Error> {
+        for entry in entries {
+            if let Some(session) = entry.session.filter(|_| entry.event != "write") {
+                tracing::info!(%session, by = entry.by, "{}", entry.event);
+            }
+            self.note_secrecy(entry.is_secret);
+            self.journal.audit.add(entry.event, &entry.by, entry.session, entry.details, entry.is_secret)?;
+        }
+        self.journal.audit.sync()
+    }
+
+    fn act(&mut self, action: Action) -> Result<Option<Input>, Error> {
+        match action {
+            Action::Plan { session, task } => self.planner.plan(session, task),
+            Action::Write { session, channel, value, era } => {
+                let request = Request::Write { channel: channel.clone(), value, era };
+                self.ask_guard(request, move |answer| Input::Written {
+                    session,
+                    channel,
+                    value,
+                    outcome: answer.map(drop),
+                });
+            }
+            Action::Read { session, channel } => self.ask_guard(Request::Read { channel }, move |answer| {
+                let outcome =
+                    answer.and_then(|value| value.ok_or_else(|| Refusal::Failed("the read gave nothing".into())));
+                Input::Measured { session, outcome }
+            }),
+            Action::TakeOver { outputs } => self.guard.send(Request::TakeOver { outputs }, drop),
+            Action::Sample { session, process_s, is_secret } => self.sample(session, process_s, is_secret)?,
+            Action::Collect { session } => {
+                return Ok(Some(Input::Collected { session, artifacts: self.artifacts.list(session)? }));
+            }
+        }
+        Ok(None)
+    }
+}
