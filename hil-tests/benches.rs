@@ -12,15 +12,6 @@ fn step(skill: &str, args: Value) -> Value {
     json!({"skill": skill, "args": args})
 }
 
-fn doses(lab: &Lab) -> Vec<f64> {
-    lab.site
-        .log()
-        .iter()
-        .filter(|line| line["channel"] == "pump.dose")
-        .map(|line| line["value"].as_f64().unwrap())
-        .collect()
-}
-
 /// Starts a dose of 5 mL that takes 20 min, and returns once it is under way.
 fn dosing(lab: &Lab) -> String {
     let session = lab.accepted(&task("bench-process", json!([step("dispense", json!({"volume": 5, "rate": 0.25}))])));
@@ -49,7 +40,7 @@ fn the_wet_bench_stirs_heats_doses_and_weighs() {
         [lab.site.truth("heater.contactor"), lab.site.truth("plate.heating"), lab.site.truth("stirrer.running")],
         [0.0, 0.0, 1.0]
     );
-    assert_eq!(doses(&lab), [0.75, 0.75]);
+    assert_eq!(lab.site.doses(), [0.75, 0.75]);
     let output = |name: &str| result["outputs"][name].as_f64().unwrap();
     assert!((output("mass") - 1.497).abs() < 0.01 && (output("bath_temperature") - 30.0).abs() < 0.7, "{result}");
     let table = lab.site.ok(&["artifact", &session, "readings.csv"]);
@@ -67,13 +58,41 @@ fn a_dose_cut_short_by_a_crash_waits_for_a_person_and_is_never_sent_again() {
     let session = dosing(&lab);
     lab.site.kill_daemon();
     lab.site.start_daemon();
-    assert_eq!(
-        (lab.site.truth("pump.running"), &lab.site.session_waiting_for("operator").unwrap()["state"]),
-        (0.0, &json!("PAUSED"))
-    );
+    let waiting = until("a call for a person", || lab.site.session_waiting_for("operator"));
+    let told: f64 = waiting["activity"]
+        .as_str()
+        .unwrap()
+        .split("cut short at ")
+        .nth(1)
+        .unwrap()
+        .split(' ')
+        .next()
+        .unwrap()
+        .parse()
+        .unwrap();
+    assert!(lab.site.truth("pump.running") == 0.0 && (told - 20.0 * lab.site.truth("true.dispensed")).abs() < 0.1);
     lab.site.ok(&["resume", &session]);
     lab.caller.result(&session, "COMPLETED");
-    assert_eq!(doses(&lab), [5.0]);
+    assert_eq!(lab.site.doses(), [5.0]);
+}
+
+#[test]
+fn a_dose_that_ended_in_an_outage_is_settled_by_the_pump_unless_that_lost_power_too() {
+    for has_lost_power in [false, true] {
+        let mut lab = Lab::of("wet-bench");
+        let session = dosing(&lab);
+        lab.site.kill_daemon();
+        lab.site.until_true("pump.running", |running| running == 0.0);
+        has_lost_power.then(|| lab.site.fault("pump_power_blip", true));
+        lab.site.start_daemon();
+        if has_lost_power {
+            let waiting = until("a call for a person", || lab.site.session_waiting_for("operator"));
+            assert!(waiting["activity"].as_str().unwrap().contains("its instrument can't say"), "{waiting}");
+            lab.site.ok(&["resume", &session]);
+        }
+        lab.caller.result(&session, "COMPLETED");
+        assert_eq!(lab.site.doses(), [5.0]);
+    }
 }
 
 #[test]
@@ -84,7 +103,7 @@ fn a_spill_a_stall_or_a_power_cut_ends_a_dose_and_its_task() {
         lab.site.fault(fault, true);
         let result = lab.caller.result(&session, "FAILED");
         assert!(lab.site.truth("pump.running") == 0.0 && lab.site.truth("true.dispensed") < 4.0, "{fault}: {result}");
-        assert_eq!(doses(&lab), [5.0]);
+        assert_eq!(lab.site.doses(), [5.0]);
     }
 }
 

@@ -1,7 +1,5 @@
 //! T2 to T4, the audit log, and keeping secrets out of logs.
 
-use std::path::Path;
-
 use serde_json::{Value, json};
 
 use crate::lab::broker::{PASSWORD, Vhost};
@@ -27,13 +25,6 @@ fn classified(class: &str) -> Value {
     task
 }
 
-fn any_file_holds(folder: &Path, text: &str) -> bool {
-    std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()).any(|path| match std::fs::read(&path) {
-        Ok(bytes) => bytes.windows(text.len()).any(|window| window == text.as_bytes()),
-        Err(_) => path.is_dir() && any_file_holds(&path, text),
-    })
-}
-
 fn audit(site: &Site) -> Vec<Value> {
     site.ok(&["audit", "show", "--json"]).lines().map(|line| serde_json::from_str(line).unwrap()).collect()
 }
@@ -42,12 +33,10 @@ fn audit(site: &Site) -> Vec<Value> {
 fn t3_is_refused_without_tls_and_t2_is_stored_plainly_and_audited() {
     let lab = Lab::start();
     assert_eq!(lab.answer(&classified("T3"))["payload"]["reason_code"], "data_classification_unsupported");
-    assert!(!any_file_holds(&lab.site.path("state"), "nightjar"));
+    assert!(!lab.site.state_holds("nightjar"));
     let session = lab.accepted(&classified("T2"));
     lab.caller.result(&session, "COMPLETED");
-    assert!(
-        ["nightjar", "\"value\":47.25", "x (cm⁻¹)"].iter().all(|text| any_file_holds(&lab.site.path("state"), text))
-    );
+    assert!(["nightjar", "\"value\":47.25", "x (cm⁻¹)"].iter().all(|text| lab.site.state_holds(text)));
     lab.site.ok(&["artifact", &session, "samples.csv"]);
 
     let hot = lab.holding(&[heat(60.0)]);
@@ -91,10 +80,10 @@ fn t3_is_encrypted_at_rest_and_survives_a_restart() {
     });
     assert!(String::from_utf8(trip.stdout).unwrap().contains(",47.25]"));
     for text in ["nightjar", ",47.25]", "\"value\":47.25", "\"flow\":47.25", "x (cm⁻¹)", "elapsed (s)", &token] {
-        assert!(!any_file_holds(&lab.site.path("state"), text) && !lab.site.read("run.log").contains(text), "{text}");
+        assert!(!lab.site.state_holds(text) && !lab.site.read("run.log").contains(text), "{text}");
     }
     assert!(lab.site.ok(&["artifact", &session, "spectrum-1.csv"]).contains("x (cm⁻¹)"));
-    assert!(audit(&lab.site).iter().any(|entry| entry["details"]["intent"] == "project nightjar"));
+    assert!(audit(&lab.site).iter().any(|entry| entry["details"]["steps"][0]["args"]["flow"] == 47.25));
 }
 
 #[test]

@@ -4,13 +4,12 @@ use std::fs;
 use std::io::Write;
 use std::os::unix::fs::OpenOptionsExt;
 use std::os::unix::net::UnixDatagram;
-use std::path::PathBuf;
-use std::process::Command;
 
 use nix::sys::signal::{Signal, kill};
 use serde_json::json;
 
 use crate::lab::broker::Vhost;
+use crate::lab::disk::{Disk, can_mount};
 use crate::lab::*;
 
 #[test]
@@ -97,43 +96,20 @@ fn a_damaged_or_missing_latch_file_counts_as_a_trip() {
     }
 }
 
-/// A small file system over a folder, for as long as this lives.
-struct SmallDisk(PathBuf);
-
-impl SmallDisk {
-    fn fill(&self) {
-        let mut ballast = fs::File::create(self.0.join("ballast")).unwrap();
-        while ballast.write_all(&[0; 4096]).is_ok() {}
-    }
-}
-
-impl Drop for SmallDisk {
-    fn drop(&mut self) {
-        let _ = Command::new("umount").arg("--lazy").arg(&self.0).status();
-    }
-}
-
 #[test]
 fn a_full_disk_makes_the_rig_safe_and_still_latches() {
-    if !nix::unistd::Uid::effective().is_root() {
-        return writeln!(std::io::stderr(), "SKIPPED: mounting a small disk to fill needs root").unwrap();
+    if !can_mount() {
+        return;
     }
     let mut disk = None;
-    let mut lab = Lab::start_with(|site| {
-        fs::create_dir(site.path("state")).unwrap();
-        assert!(
-            Command::new("mount")
-                .args(["-t", "tmpfs", "-o", "size=8m", "small"])
-                .arg(site.path("state"))
-                .status()
-                .unwrap()
-                .success()
-        );
-        disk = Some(SmallDisk(site.path("state")));
-    });
+    let mut lab = Lab::start_with(|site| disk = Some(Disk::over(site.path("state"), 32)));
     let disk = disk.unwrap();
     let session = lab.holding(&[ARGON, heat(100.0), HYDROGEN]);
-    disk.fill();
+    // This takes what the daemon has held back, too.
+    until("the daemon to give up", || {
+        disk.fill_but(0);
+        lab.site.read("run.log").contains("check the disk").then_some(())
+    });
     assert_eq!(lab.site.daemon_exit().code(), Some(1));
     assert!(lab.site.read("run.log").contains("free space"));
     lab.site.until_safe();
@@ -142,7 +118,7 @@ fn a_full_disk_makes_the_rig_safe_and_still_latches() {
     lab.site.ok(&["sim", "set", "gas_detector.level", "30"]);
     lab.site.ok(&["safe-state"]);
     lab.site.ok(&["sim", "set", "gas_detector.level", "auto"]);
-    fs::remove_file(lab.site.path("state/ballast")).unwrap();
+    fs::remove_file(lab.site.path("state/filler")).unwrap();
     lab.site.start_daemon();
     lab.assert_tripped(&session, "gas_at_furnace");
     lab.site.ok(&["audit", "verify"]);

@@ -93,9 +93,31 @@ impl Site {
         serde_json::from_str(&self.ok(&[arguments, &["--json"]].concat())).unwrap()
     }
 
-    fn start(&self, command: &str) -> Child {
+    /// Whether the text is in any file under `state`.
+    pub fn state_holds(&self, text: &str) -> bool {
+        let holds = |bytes: Vec<u8>| bytes.windows(text.len()).any(|window| window == text.as_bytes());
+        let mut data = self.state_files().into_iter().filter(|path| !path.ends_with("ballast.reserve"));
+        data.any(|path| fs::read(path).is_ok_and(holds))
+    }
+
+    pub fn state_files(&self) -> Vec<PathBuf> {
+        let (mut files, mut unseen) = (Vec::new(), vec![self.path("state")]);
+        while let Some(path) = unseen.pop() {
+            match fs::read_dir(&path) {
+                Ok(entries) => unseen.extend(entries.flatten().map(|entry| entry.path())),
+                Err(_) => files.push(path),
+            }
+        }
+        files
+    }
+
+    fn spawn(&self, command: &str) -> Child {
         let log = File::options().create(true).append(true).open(self.path(&format!("{command}.log"))).unwrap();
-        let mut child = self.command(&[command]).stdout(Stdio::piped()).stderr(log).spawn().unwrap();
+        self.command(&[command]).stdout(Stdio::piped()).stderr(log).spawn().unwrap()
+    }
+
+    fn start(&self, command: &str) -> Child {
+        let mut child = self.spawn(command);
         let mut line = String::new();
         BufReader::new(child.stdout.as_mut().unwrap()).read_line(&mut line).unwrap();
         assert!(line.starts_with("ready"), "{}", self.read(&format!("{command}.log")));
@@ -108,6 +130,21 @@ impl Site {
 
     pub fn start_daemon(&mut self) {
         self.daemon = Some(self.start("run"));
+    }
+
+    /// Doesn't wait for it to be ready.
+    pub fn launch_daemon(&mut self) {
+        self.daemon = Some(self.spawn("run"));
+    }
+
+    pub fn stop_daemon(&mut self) {
+        self.signal_daemon(Signal::SIGTERM);
+        assert!(self.daemon_exit().success());
+    }
+
+    /// Adds tables to `labharness.toml`.
+    pub fn configure(&self, tables: &str) {
+        fs::write(self.path("labharness.toml"), self.read("labharness.toml") + tables).unwrap();
     }
 
     pub fn daemon_id(&self) -> Pid {
@@ -182,6 +219,12 @@ impl Site {
             .filter(|line| line.ends_with('\n'))
             .map(|line| serde_json::from_str(line).unwrap())
             .collect()
+    }
+
+    /// The volume of each dose that was started.
+    pub fn doses(&self) -> Vec<f64> {
+        let log = self.log();
+        log.iter().filter(|line| line["channel"] == "pump.dose").map(|line| line["value"].as_f64().unwrap()).collect()
     }
 
     /// The values that the daemon has written to a channel, without keep-alives or repeats.
