@@ -1,133 +1,138 @@
-//! One connection and channel, with HCP's topology and a time limit on every wait.
+//! One connection, with HCP's exchanges in place and a time limit on every wait.
 
-use std::fmt;
-use std::path::Path;
 use std::time::Duration;
 
+use futures_lite::StreamExt;
 use lapin::options::*;
-use lapin::types::{FieldTable, ShortString};
-use lapin::{BasicProperties, Channel, Confirmation, Connection, ConnectionProperties, Consumer, ExchangeKind};
+use lapin::protocol::AMQPSoftError;
+use lapin::types::{AMQPValue, FieldTable, ShortString};
+use lapin::{BasicProperties, Channel, Confirmation, Connection, ConnectionProperties, Consumer, Event, ExchangeKind};
 
-use crate::hcp::{self, Envelope, PeerId};
-use crate::site::broker::{Broker, BrokerUrl};
+use super::topology::{EXCHANGES, Subscription};
+use super::{Address, Error};
+use crate::hcp::Envelope;
+use crate::site::broker::{BrokerUrl, QueueType};
 
-const HEARTBEAT_S: u16 = 30;
-const PATIENCE: Duration = Duration::from_secs(15);
+pub const PATIENCE: Duration = Duration::from_secs(15);
 const PREFETCH: u16 = 32;
+/// How soon an end that lapin doesn't announce is noticed.
+const INSPECTION: Duration = Duration::from_secs(1);
 
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    #[error("{0}; check that the broker is up, and the URL, login and permissions")]
-    Amqp(#[from] lapin::Error),
-    #[error("it didn't answer in {} s", PATIENCE.as_secs())]
-    Silent,
-    #[error("it ended the subscription")]
-    Cancelled,
-    #[error("the daemon is stopping")]
-    Stopping,
-}
-
-/// Where a broker is, and how to be let in. It prints without its credentials.
-#[derive(Clone)]
-pub struct Address {
-    url: BrokerUrl,
-    authority: Option<String>,
-}
-
-impl Address {
-    /// Reads the files that `config` names, relative to `folder`.
-    pub fn load(config: &Broker, folder: &Path) -> Result<Self, String> {
-        let read = |name: &Path| {
-            let text = std::fs::read_to_string(folder.join(name))
-                .map_err(|fault| format!("can't read {}: {fault}", name.display()))?;
-            Ok::<_, String>(text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).to_owned())
-        };
-        let mut url = config.url.clone();
-        if let Some(password) = config.password_file.as_deref().map(read).transpose()? {
-            url.0.authority.userinfo.password = password;
-        }
-        url.0.query.heartbeat.get_or_insert(HEARTBEAT_S);
-        let authority = config.ca_file.as_deref().map(read).transpose()?;
-        match &authority {
-            Some(_) if !url.uses_tls() => {
-                Err("`ca_file` is set, but the URL doesn't use TLS; begin it with amqps://".into())
-            }
-            Some(pem) if !pem.contains("-----BEGIN CERTIFICATE-----") => {
-                Err("`ca_file` holds no certificate; it must be in PEM format".into())
-            }
-            _ => Ok(Self { url, authority }),
-        }
-    }
-
-    pub fn user(&self) -> &str {
-        &self.url.0.authority.userinfo.username
-    }
-}
-
-impl fmt::Display for Address {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:?}", self.url)
-    }
-}
-
-pub fn command_queue(callee: &PeerId) -> String {
-    format!("hcp.cmd.{callee}")
+/// What the broker did with a message.
+#[derive(Debug, PartialEq)]
+pub enum Fate {
+    Queued,
+    NoQueue,
+    /// By a queue that is full or can't store it.
+    Rejected,
 }
 
 pub struct Link {
     connection: Connection,
-    channel: Channel,
 }
 
 impl Link {
-    pub async fn open(address: &Address, purpose: &str) -> Result<Self, Error> {
-        let tls = lapin::tcp::OwnedTLSConfig { identity: None, cert_chain: address.authority.clone() };
+    pub async fn open(address: &Address, url: &BrokerUrl, purpose: &str) -> Result<Self, Error> {
+        let (uri, tls) = address.credentials(url).map_err(Error::Files)?;
         let properties = ConnectionProperties::default().with_connection_name(format!("labharness {purpose}").into());
-        let connecting = Connection::connect_uri_with_config(
-            address.url.0.clone(),
-            properties,
-            tls,
-            lapin::runtime::default_runtime()?,
-        );
-        let connection = in_time(connecting).await?;
-        let channel = in_time(connection.create_channel()).await?;
-        in_time(channel.confirm_select(ConfirmSelectOptions::default())).await?;
-        for (name, kind) in [(hcp::COMMAND_EXCHANGE, ExchangeKind::Direct), (hcp::EVENT_EXCHANGE, ExchangeKind::Topic)]
-        {
-            let durable = ExchangeDeclareOptions { durable: true, ..Default::default() };
-            in_time(channel.exchange_declare(name.into(), kind, durable, FieldTable::default())).await?;
-        }
-        Ok(Self { connection, channel })
+        let connecting = Connection::connect_uri_with_config(uri, properties, tls, lapin::runtime::default_runtime()?);
+        let connection = tokio::time::timeout(PATIENCE, connecting).await.map_err(|_| Error::Silent)?;
+        let connection = connection.map_err(Error::from).map_err(|fault| {
+            if fault.refusal(AMQPSoftError::ACCESSREFUSED).is_some() { Error::Login(url.user().into()) } else { fault }
+        })?;
+        let link = Self { connection };
+        link.find_exchanges().await?;
+        Ok(link)
     }
 
-    /// Declares a durable queue, binds it, and becomes its only consumer.
-    pub async fn subscribe(&self, queue: &str, exchange: &str, key: &str) -> Result<Consumer, Error> {
-        let (channel, none) = (&self.channel, FieldTable::default);
-        in_time(channel.queue_declare(
-            queue.into(),
-            QueueDeclareOptions { durable: true, ..Default::default() },
-            none(),
-        ))
-        .await?;
-        in_time(channel.queue_bind(queue.into(), exchange.into(), key.into(), QueueBindOptions::default(), none()))
-            .await?;
-        in_time(channel.basic_qos(PREFETCH, BasicQosOptions::default())).await?;
-        let alone = BasicConsumeOptions { exclusive: true, ..Default::default() };
-        in_time(channel.basic_consume(queue.into(), "".into(), alone, none())).await
+    /// Through the first URL that works, or else gives the last one's fault.
+    pub async fn open_any(address: &Address, purpose: &str) -> Result<Self, Error> {
+        let mut outcome = Err(Error::Closed);
+        for url in address.urls() {
+            outcome = Self::open(address, url, purpose).await;
+            if outcome.is_ok() {
+                break;
+            }
+        }
+        outcome
+    }
+
+    /// Declares only those that are missing, since the right to declare an exchange is also the right to delete it.
+    async fn find_exchanges(&self) -> Result<(), Error> {
+        let mut channel = self.channel().await?;
+        for (name, kind) in EXCHANGES {
+            let declare = async |channel: &Channel, passive| {
+                let options = ExchangeDeclareOptions { passive, durable: true, ..Default::default() };
+                let kind = ExchangeKind::Custom(kind.into());
+                self.in_time(channel.exchange_declare(name.into(), kind, options, FieldTable::default())).await
+            };
+            match declare(&channel, true).await {
+                Err(fault) if fault.refusal(AMQPSoftError::NOTFOUND).is_some() => {
+                    channel = self.channel().await?;
+                    declare(&channel, false).await?;
+                }
+                outcome => outcome?,
+            }
+        }
+        Ok(())
+    }
+
+    /// The broker closes a channel when it refuses a request. Otherwise it closes when dropped.
+    async fn channel(&self) -> Result<Channel, Error> {
+        self.in_time(self.connection.create_channel()).await
+    }
+
+    pub async fn confirming_channel(&self) -> Result<Channel, Error> {
+        let channel = self.channel().await?;
+        self.in_time(channel.confirm_select(ConfirmSelectOptions::default())).await?;
+        Ok(channel)
+    }
+
+    /// Declares the queue, binds it and consumes from it: alone, if it is of a type that allows that.
+    pub async fn subscribe(&self, to: &Subscription, queue_type: QueueType) -> Result<Consumer, Error> {
+        let (channel, queue, none) = (self.channel().await?, || to.queue.as_str().into(), FieldTable::default);
+        let mut arguments = none();
+        if let Some((name, value)) = queue_type.argument() {
+            arguments.insert(name.into(), AMQPValue::LongString(value.into()));
+        }
+        let durable = QueueDeclareOptions { durable: true, ..Default::default() };
+        self.in_time(channel.queue_declare(queue(), durable, arguments)).await.map_err(|fault| {
+            match fault.refusal(AMQPSoftError::PRECONDITIONFAILED) {
+                Some(reply) => Error::OtherQueue { queue: to.queue.clone(), reply: reply.into() },
+                None => fault,
+            }
+        })?;
+        let (exchange, key) = (to.exchange.into(), to.key.as_str().into());
+        self.in_time(channel.queue_bind(queue(), exchange, key, QueueBindOptions::default(), none())).await?;
+        self.in_time(channel.basic_qos(PREFETCH, BasicQosOptions::default())).await?;
+        let options = BasicConsumeOptions { exclusive: queue_type == QueueType::Classic, ..Default::default() };
+        self.in_time(channel.basic_consume(queue(), "".into(), options, none())).await
+    }
+
+    /// Holds an exclusive queue for as long as the connection lasts. False if another connection has it.
+    pub async fn lock(&self, queue: &str) -> Result<bool, Error> {
+        let (channel, exclusive) =
+            (self.channel().await?, QueueDeclareOptions { exclusive: true, ..Default::default() });
+        match self.in_time(channel.queue_declare(queue.into(), exclusive, FieldTable::default())).await {
+            Err(fault) if fault.refusal(AMQPSoftError::RESOURCELOCKED).is_some() => Ok(false),
+            outcome => outcome.map(|_| true),
+        }
     }
 
     pub async fn delete_queue(&self, queue: &str) -> Result<(), Error> {
-        in_time(self.channel.queue_delete(queue.into(), QueueDeleteOptions::default())).await.map(drop)
+        let channel = self.channel().await?;
+        self.in_time(channel.queue_delete(queue.into(), QueueDeleteOptions::default())).await.map(drop)
     }
 
-    /// Whether a queue took the message. One is in flight at a time, since a return doesn't say which confirm it belongs to.
+    /// Keep one in flight on a confirming channel, since a return doesn't say which confirm it belongs to.
     pub async fn publish(
         &self,
+        channel: &Channel,
         exchange: &str,
         key: &str,
         envelope: &Envelope,
         extra: BasicProperties,
-    ) -> Result<bool, Error> {
+    ) -> Result<Fate, Error> {
         let short = |text: &str| ShortString::try_new(text).unwrap_or_default();
         let mut properties = extra
             .with_message_id(short(&envelope.message_id))
@@ -142,14 +147,40 @@ impl Link {
         let (mandatory, body) =
             (BasicPublishOptions { mandatory: true, ..Default::default() }, serde_json::json!(envelope).to_string());
         let confirmed = async {
-            self.channel.basic_publish(short(exchange), short(key), mandatory, body.as_bytes(), properties).await?.await
+            channel.basic_publish(short(exchange), short(key), mandatory, body.as_bytes(), properties).await?.await
         };
-        let mut confirmed = std::pin::pin!(confirmed);
+        Ok(match self.in_time(confirmed).await? {
+            Confirmation::Ack(None) => Fate::Queued,
+            Confirmation::Ack(Some(_)) => Fate::NoQueue,
+            Confirmation::Nack(_) | Confirmation::NotRequested => Fate::Rejected,
+        })
+    }
+
+    /// Returns when the connection has ended. Meanwhile `on_block` hears why the broker blocks it, and `None` after.
+    pub async fn watch(&self, on_block: impl Fn(Option<String>)) -> Error {
+        let mut events = std::pin::pin!(self.connection.events_listener());
         loop {
-            match in_time(&mut confirmed).await {
-                // A new connection would be blocked too.
-                Err(Error::Silent) if self.connection.status().blocked() => {}
-                outcome => return Ok(matches!(outcome?, Confirmation::Ack(None))),
+            let event = tokio::time::timeout(INSPECTION, events.next()).await;
+            let is_up = self.connection.status().connected();
+            match event {
+                Ok(Some(Event::ConnectionBlocked(reason))) => on_block(Some(reason)),
+                Ok(Some(Event::ConnectionUnblocked)) => on_block(None),
+                Ok(Some(Event::Error(fault))) if !is_up => return fault.into(),
+                Ok(None) => return Error::Closed,
+                Err(_) if !is_up => return Error::Closed,
+                _ => {}
+            }
+        }
+    }
+
+    /// Waits without limit while the broker blocks the connection, since a new one would be blocked too.
+    pub async fn in_time<T>(&self, step: impl Future<Output = lapin::Result<T>>) -> Result<T, Error> {
+        let (mut step, status) = (std::pin::pin!(step), self.connection.status());
+        loop {
+            match tokio::time::timeout(PATIENCE, &mut step).await {
+                Ok(outcome) => return Ok(outcome?),
+                Err(_) if status.blocked() && status.connected() => {}
+                Err(_) => return Err(Error::Silent),
             }
         }
     }
@@ -157,8 +188,4 @@ impl Link {
     pub async fn close(self) {
         let _ = tokio::time::timeout(Duration::from_secs(1), self.connection.close(200, "done".into())).await;
     }
-}
-
-pub async fn in_time<T>(step: impl Future<Output = lapin::Result<T>>) -> Result<T, Error> {
-    Ok(tokio::time::timeout(PATIENCE, step).await.map_err(|_| Error::Silent)??)
 }

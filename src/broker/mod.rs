@@ -2,21 +2,32 @@
 //!
 //! Commands and events have a connection each, because a broker under pressure blocks any connection that publishes.
 
+mod address;
+mod claim;
 mod consume;
+mod definitions;
+mod error;
+mod lane;
 mod link;
 mod publish;
+mod reconnect;
+mod status;
+mod topology;
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
-use std::time::Duration;
+use std::sync::mpsc::SyncSender;
 
 use tokio::sync::{Notify, oneshot};
 
-pub use self::link::{Address, Error, Link, command_queue};
+pub use self::address::Address;
+pub use self::claim::Claim;
+pub use self::definitions::definitions;
+pub use self::error::Error;
+pub use self::link::{Fate, Link};
+use self::reconnect::keep_up;
+use self::status::{Board, Side};
+pub use self::topology::{Subscription, command_queue, event_queue};
 use crate::hcp::{Message, PeerId};
-
-const FIRST_RETRY: Duration = Duration::from_millis(200);
-const LONGEST_RETRY: Duration = Duration::from_secs(30);
 
 /// What the link asks of the daemon.
 pub enum Call {
@@ -49,48 +60,21 @@ pub struct Letter {
 pub type Office<'a> = &'a dyn Fn(Call);
 
 /// Receives commands and publishes mail until it is dropped. `has_mail` is notified after each post.
-pub async fn serve(address: &Address, callee: &PeerId, office: Office<'_>, has_mail: Arc<Notify>) {
-    let mut courier = publish::Courier::new(has_mail);
-    let receiving = keep_up(
-        address,
-        "commands",
-        async |link| consume::commands(link, callee, office).await,
-        |fault| {
-            office(Call::Status(format!("down: {fault}")));
-        },
-    );
-    let sending = keep_up(address, "events", async |link| courier.deliver(link, office).await, |_| ());
-    tokio::join!(receiving, sending);
-}
-
-/// Does `work` on a connection, and on a new one each time that fails. It logs each cause once.
-async fn keep_up(
+///
+/// The first thing sent to `tried` ends the first attempt, and is an error only if another daemon has the callee id.
+pub async fn serve(
     address: &Address,
-    purpose: &str,
-    mut work: impl AsyncFnMut(&Link) -> Result<std::convert::Infallible, Error>,
-    on_fault: impl Fn(&Error),
+    claim: &Claim,
+    office: Office<'_>,
+    has_mail: &Notify,
+    tried: SyncSender<Result<(), Error>>,
 ) {
-    let (mut pause, mut logged) = (FIRST_RETRY, String::new());
-    loop {
-        let began = tokio::time::Instant::now();
-        let Err(fault) = match Link::open(address, purpose).await {
-            Ok(link) => {
-                let outcome = work(&link).await;
-                link.close().await;
-                outcome
-            }
-            Err(fault) => Err(fault),
-        };
-        if began.elapsed() > LONGEST_RETRY {
-            (pause, logged) = (FIRST_RETRY, String::new());
-        }
-        if logged != fault.to_string() {
-            logged = fault.to_string();
-            tracing::warn!("no link for {purpose} to the broker at {address}: {fault}; retrying");
-        }
-        on_fault(&fault);
-        // Boxes that lost the same broker mustn't all return at once.
-        tokio::time::sleep(pause.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
-        pause = (pause * 2).min(LONGEST_RETRY);
-    }
+    let board = Board::new(office, tried);
+    let receiving = keep_up(address, Side::Commands, &board, async |link| {
+        claim.stake(link).await.inspect_err(|fault| board.note_if_rival(fault))?;
+        consume::commands(link, &claim.callee, address.queue_type(), &board, office).await
+    });
+    let sending =
+        keep_up(address, Side::Events, &board, async |link| publish::mail(link, has_mail, &board, office).await);
+    tokio::join!(receiving, sending);
 }

@@ -6,11 +6,11 @@ use futures_lite::StreamExt;
 use jiff::Timestamp;
 use lapin::options::BasicAckOptions;
 use lapin::types::{AMQPValue, FieldTable, ShortString};
-use lapin::{BasicProperties, Consumer};
+use lapin::{BasicProperties, Channel, Consumer};
 use serde_json::Value;
 use uuid::Uuid;
 
-use crate::broker::{Address, Error, Link};
+use crate::broker::{Address, Error, Fate, Link, Subscription};
 use crate::hcp::{self, Envelope, PeerId};
 
 /// A `task_submit` from `caller`, with a new message id.
@@ -19,12 +19,9 @@ pub fn submission(caller: &PeerId, mut task: Value) -> Envelope {
     Envelope::new(Uuid::new_v4(), Timestamp::now(), None, "task_submit", task)
 }
 
-pub fn event_queue(caller: &PeerId) -> String {
-    format!("hcp.evt.{caller}")
-}
-
 pub struct Caller {
-    pub link: Link,
+    link: Link,
+    channel: Channel,
     user: String,
     deliveries: Consumer,
     seen: HashSet<String>,
@@ -32,9 +29,10 @@ pub struct Caller {
 
 impl Caller {
     pub async fn connect(address: &Address, id: &PeerId) -> Result<Self, Error> {
-        let link = Link::open(address, "caller").await?;
-        let deliveries = link.subscribe(&event_queue(id), hcp::EVENT_EXCHANGE, &format!("{id}.#")).await?;
-        Ok(Self { link, user: address.user().into(), deliveries, seen: HashSet::new() })
+        let link = Link::open_any(address, "caller").await?;
+        let deliveries = link.subscribe(&Subscription::to_events(id), address.queue_type()).await?;
+        let channel = link.confirming_channel().await?;
+        Ok(Self { link, channel, user: address.user().into(), deliveries, seen: HashSet::new() })
     }
 
     /// Whether the callee's queue took the command. It asks for notices.
@@ -42,14 +40,10 @@ impl Caller {
         let mut headers = FieldTable::default();
         headers.insert(hcp::NOTICES_HEADER.into(), AMQPValue::Boolean(true));
         let user = ShortString::try_new(self.user.as_str()).unwrap_or_default();
-        self.link
-            .publish(
-                hcp::COMMAND_EXCHANGE,
-                callee.as_str(),
-                command,
-                BasicProperties::default().with_user_id(user).with_headers(headers),
-            )
-            .await
+        let properties = BasicProperties::default().with_user_id(user).with_headers(headers);
+        let fate =
+            self.link.publish(&self.channel, hcp::COMMAND_EXCHANGE, callee.as_str(), command, properties).await?;
+        Ok(fate == Fate::Queued)
     }
 
     /// The next message that is HCP and isn't a repeat.

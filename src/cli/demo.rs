@@ -101,9 +101,9 @@ fn through_broker(address: Address, id: PeerId, task: Value) -> anyhow::Result<R
 }
 
 async fn remove_queues(address: &Address, id: &PeerId) -> Result<(), broker::Error> {
-    let link = broker::Link::open(address, "demo").await?;
+    let link = broker::Link::open_any(address, "demo").await?;
     link.delete_queue(&broker::command_queue(id)).await?;
-    link.delete_queue(&caller::event_queue(id)).await?;
+    link.delete_queue(&broker::event_queue(id)).await?;
     link.close().await;
     Ok(())
 }

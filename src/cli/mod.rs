@@ -1,6 +1,7 @@
 //! The command line. Scripts depend on its commands, flags and JSON: add, but don't change.
 
 mod audit;
+mod broker;
 mod channel;
 mod check;
 mod demo;
@@ -51,6 +52,9 @@ enum Command {
     Init(init::Args),
     /// Validate a site without touching a device, and print its response times
     Check,
+    /// Set RabbitMQ up for this box and its callers
+    #[command(subcommand)]
+    Broker(broker::Command),
     /// Manage the local model
     #[command(subcommand)]
     Model(ModelCommand),
@@ -163,6 +167,7 @@ fn run(Cli { site: chosen, command, .. }: Cli, output: Output) -> anyhow::Result
         Command::Demo(args) => demo::run(chosen.as_deref(), args, output),
         Command::Init(args) => init::run(site, args, output),
         Command::Check => check::run(site, output),
+        Command::Broker(command) => broker::run(site, &command),
         Command::Model(ModelCommand::Serve) => Ok(model::serve()?),
         Command::Model(ModelCommand::Pull { from, runtime }) => {
             let pulled = model::pull(&model::Cache::from_env(), model::PullOptions { from, runtime })?;
