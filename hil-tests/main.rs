@@ -3,6 +3,7 @@
 //! Outcomes at the bench are judged by the simulators' own state and write log, never by the daemon's report.
 
 mod benches;
+mod broker_faults;
 mod commands;
 mod commissioning;
 mod data_classes;

@@ -1,24 +1,93 @@
 //! A plain HCP caller that shares no code with the daemon, and checks every stream that it reads to the end.
+//!
+//! It reconnects, acknowledges what it has recorded, and repeats a command until the broker confirms it.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
+use std::thread::JoinHandle;
+use std::time::Duration;
 
 use futures_lite::StreamExt;
-use lapin::options::{BasicConsumeOptions, QueueDeclareOptions};
+use futures_lite::future::{block_on, or};
+use lapin::options::QueueDeclareOptions;
+use lapin::types::{AMQPValue, FieldTable};
 use lapin::{BasicProperties, Channel, Connection};
 use serde_json::{Value, json};
-use tokio::runtime::Runtime;
+use tokio::sync::Notify;
+use tokio::time::{sleep, timeout};
 use uuid::Uuid;
 
 use super::broker::Vhost;
 use super::until;
 
+const RETRY: Duration = Duration::from_millis(100);
+
+/// Declares and binds a caller's queue, and gives its name.
+pub async fn declare_queue(channel: &Channel, id: &str, is_quorum: bool) -> lapin::Result<String> {
+    let (queue, mut arguments) = (format!("hcp.evt.{id}"), FieldTable::default());
+    if is_quorum {
+        arguments.insert("x-queue-type".into(), AMQPValue::LongString("quorum".into()));
+    }
+    let (durable, key) = (QueueDeclareOptions { durable: true, ..Default::default() }, format!("{id}.#"));
+    channel.queue_declare((&*queue).into(), durable, arguments).await?;
+    channel
+        .queue_bind((&*queue).into(), "hcp.events".into(), key.into(), Default::default(), Default::default())
+        .await?;
+    Ok(queue)
+}
+
+/// What a caller shares with the thread that keeps it connected.
+#[derive(Default)]
+struct Line {
+    connection: Mutex<Option<Arc<Connection>>>,
+    /// In order of arrival, repeats included.
+    received: Mutex<Vec<Value>>,
+    may_listen: Notify,
+    has_listened: AtomicBool,
+    hang_up: Notify,
+}
+
+impl Line {
+    async fn keep_up(&self, urls: &[String], id: &str, is_quorum: bool) {
+        let reconnecting = async {
+            for url in urls.iter().cycle() {
+                if let Ok(connection) = Connection::connect(url, Default::default()).await.map(Arc::new) {
+                    *self.connection.lock().unwrap() = Some(connection.clone());
+                    let outcome = self.receive(&connection, id, is_quorum).await;
+                    println!("{id} is reconnecting, after {outcome:?}");
+                }
+                sleep(RETRY).await;
+            }
+        };
+        or(self.hang_up.notified(), reconnecting).await;
+        let current = self.connection.lock().unwrap().take();
+        if let Some(connection) = current {
+            let _ = timeout(Duration::from_secs(1), connection.close(200, "done".into())).await;
+        }
+    }
+
+    async fn receive(&self, connection: &Connection, id: &str, is_quorum: bool) -> lapin::Result<()> {
+        self.may_listen.notified().await;
+        // For the next connection.
+        self.may_listen.notify_one();
+        let events = connection.create_channel().await?;
+        let queue = declare_queue(&events, id, is_quorum).await?;
+        let mut deliveries =
+            events.basic_consume(queue.into(), "".into(), Default::default(), Default::default()).await?;
+        self.has_listened.store(true, Ordering::Relaxed);
+        while let Some(delivery) = deliveries.try_next().await? {
+            self.received.lock().unwrap().push(serde_json::from_slice(&delivery.data).unwrap());
+            delivery.acker.ack(Default::default()).await?;
+        }
+        Ok(())
+    }
+}
+
 pub struct Caller {
     id: String,
-    channel: Channel,
-    /// In order of arrival, repeats included.
-    received: Arc<Mutex<Vec<Value>>>,
-    connection: Connection,
-    runtime: Runtime,
+    line: Arc<Line>,
+    for_commands: Mutex<Option<Channel>>,
+    thread: Option<JoinHandle<()>>,
 }
 
 impl Caller {
@@ -30,78 +99,53 @@ impl Caller {
     }
 
     pub fn connect_without_a_queue(vhost: &Vhost, id: &str) -> Self {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-        let (url, (sender, connected)) = (vhost.url(id), std::sync::mpsc::channel());
+        let line = Arc::new(Line::default());
+        let (shared, urls, name, is_quorum) = (line.clone(), vhost.urls(id), id.to_owned(), vhost.has_quorum_queues);
         // lapin's sockets belong to the runtime that opened them, which must keep turning.
-        std::thread::spawn(move || {
-            let driver = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-            driver.block_on(async {
-                let connection = Connection::connect(&url, Default::default()).await.unwrap();
-                let (channel, status) = (connection.create_channel().await.unwrap(), connection.status().clone());
-                sender.send((connection, channel)).unwrap();
-                while status.connected() {
-                    tokio::time::sleep(std::time::Duration::from_millis(500)).await;
-                }
-            });
+        let thread = std::thread::spawn(move || {
+            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+            runtime.block_on(shared.keep_up(&urls, &name, is_quorum));
         });
-        let (connection, channel) = connected.recv().unwrap();
-        Self { id: id.into(), channel, received: Arc::default(), connection, runtime }
+        Self { id: id.into(), line, for_commands: Mutex::default(), thread: Some(thread) }
     }
 
     pub fn listen(&self) {
-        let (queue, channel) = (format!("hcp.evt.{}", self.id), &self.channel);
-        let mut deliveries = self.runtime.block_on(async {
-            channel
-                .queue_declare(
-                    (&*queue).into(),
-                    QueueDeclareOptions { durable: true, ..Default::default() },
-                    Default::default(),
-                )
-                .await
-                .unwrap();
-            channel
-                .queue_bind(
-                    (&*queue).into(),
-                    "hcp.events".into(),
-                    format!("{}.#", self.id).into(),
-                    Default::default(),
-                    Default::default(),
-                )
-                .await
-                .unwrap();
-            channel
-                .basic_consume(
-                    (&*queue).into(),
-                    "".into(),
-                    BasicConsumeOptions { no_ack: true, ..Default::default() },
-                    Default::default(),
-                )
-                .await
-                .unwrap()
-        });
-        let received = self.received.clone();
-        std::thread::spawn(move || {
-            while let Some(Ok(delivery)) = futures_lite::future::block_on(deliveries.next()) {
-                received.lock().unwrap().push(serde_json::from_slice(&delivery.data).unwrap());
-            }
+        self.line.may_listen.notify_one();
+        until("the caller's queue", || self.line.has_listened.load(Ordering::Relaxed).then_some(()));
+    }
+
+    /// Returns once the broker has confirmed it, so not during an alarm.
+    pub fn publish(&self, body: &[u8], is_signed: bool) {
+        let mut properties = BasicProperties::default().with_delivery_mode(2);
+        if is_signed {
+            properties = properties.with_user_id((&*self.id).into());
+        }
+        until("the broker to take a command", || {
+            let connection = self.line.connection.lock().unwrap().clone()?;
+            block_on(self.try_to_publish(&connection, body, properties.clone())).ok()?.then_some(())
         });
     }
 
-    pub fn publish(&self, body: &[u8], is_signed: bool) {
-        let properties = if is_signed {
-            BasicProperties::default().with_user_id((&*self.id).into())
-        } else {
-            BasicProperties::default()
+    /// A channel is kept only while it works: one that was rejected during an election stays rejected.
+    async fn try_to_publish(
+        &self,
+        connection: &Connection,
+        body: &[u8],
+        properties: BasicProperties,
+    ) -> lapin::Result<bool> {
+        let kept = self.for_commands.lock().unwrap().take();
+        let channel = match kept {
+            Some(channel) => channel,
+            None => {
+                let channel = connection.create_channel().await?;
+                channel.confirm_select(Default::default()).await?;
+                channel
+            }
         };
-        self.runtime
-            .block_on(self.channel.basic_publish(
-                "hcp.commands".into(),
-                "box".into(),
-                Default::default(),
-                body,
-                properties,
-            ))
-            .unwrap();
+        let sent = channel.basic_publish("hcp.commands".into(), "box".into(), Default::default(), body, properties);
+        let is_taken = sent.await?.await?.is_ack();
+        *self.for_commands.lock().unwrap() = is_taken.then_some(channel);
+        Ok(is_taken)
     }
 
     pub fn envelope(&self, kind: &str, session: Option<&str>, mut payload: Value) -> Value {
@@ -121,7 +165,7 @@ impl Caller {
     }
 
     pub fn received(&self) -> Vec<Value> {
-        self.received.lock().unwrap().clone()
+        self.line.received.lock().unwrap().clone()
     }
 
     pub fn answer_to(&self, message_id: &Value) -> Option<Value> {
@@ -143,7 +187,7 @@ impl Caller {
     /// A session's messages so far, without repeats, which must be identical.
     pub fn stream(&self, session: &str) -> Vec<Value> {
         let mut stream: Vec<Value> = Vec::new();
-        for message in self.received.lock().unwrap().iter().filter(|message| message["session_id"] == session) {
+        for message in self.line.received.lock().unwrap().iter().filter(|message| message["session_id"] == session) {
             match stream.iter().find(|earlier| earlier["message_id"] == message["message_id"]) {
                 Some(earlier) => assert_eq!(earlier, message),
                 None => stream.push(message.clone()),
@@ -176,9 +220,7 @@ impl Caller {
 
 impl Drop for Caller {
     fn drop(&mut self) {
-        let closing = async {
-            tokio::time::timeout(std::time::Duration::from_secs(1), self.connection.close(200, "done".into())).await
-        };
-        let _ = self.runtime.block_on(closing);
+        self.line.hang_up.notify_one();
+        let _ = self.thread.take().map(JoinHandle::join);
     }
 }
