@@ -101,10 +101,9 @@ fn identity(chain: String, key: String) -> Result<OwnedIdentity, String> {
         Err(rustls::Error::InconsistentKeys(_)) => {
             Err("`key_file` isn't the key of the first certificate in `certificate_file`; use a matching pair".into())
         }
-        Err(rustls::Error::InvalidCertificate(fault)) => Err(format!(
-            "`certificate_file` can't be used ({fault}); issue it as X.509 version 3, with an extension such as \
-             extendedKeyUsage=clientAuth"
-        )),
+        Err(rustls::Error::InvalidCertificate(_)) => {
+            Err("`certificate_file` isn't valid X.509 version 3; issue it with extendedKeyUsage=clientAuth".into())
+        }
         Err(_) => Err("`key_file` can't be used; it must be RSA of 2048 to 4096 bits, P-256, P-384 or Ed25519".into()),
     }
 }
