@@ -2,6 +2,7 @@
 
 mod audit;
 mod backup;
+mod broker;
 mod channel;
 mod check;
 mod demo;
@@ -52,6 +53,9 @@ enum Command {
     Init(init::Args),
     /// Validate a site without touching a device, and print its response times
     Check,
+    /// Set RabbitMQ up for this box and its callers
+    #[command(subcommand)]
+    Broker(broker::Command),
     /// Manage the local model
     #[command(subcommand)]
     Model(ModelCommand),
@@ -170,6 +174,7 @@ fn run(Cli { site: chosen, command, .. }: Cli, output: Output) -> anyhow::Result
         Command::Demo(args) => demo::run(chosen.as_deref(), args, output),
         Command::Init(args) => init::run(site, args, output),
         Command::Check => check::run(site, output),
+        Command::Broker(command) => broker::run(site, &command),
         Command::Model(ModelCommand::Serve) => Ok(model::serve()?),
         Command::Model(ModelCommand::Pull { from, runtime }) => {
             let pulled = model::pull(&model::Cache::from_env(), model::PullOptions { from, runtime })?;
