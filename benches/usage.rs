@@ -1,5 +1,7 @@
 //! What a process has used so far.
 
+#![allow(dead_code, reason = "each benchmark uses some of it")]
+
 use std::fs;
 use std::time::Duration;
 
@@ -13,7 +15,15 @@ pub fn cpu_time(process: Pid) -> Duration {
 }
 
 pub fn peak_mb(process: Pid) -> f64 {
+    memory_mb(process, "VmHWM:")
+}
+
+fn memory_mb(process: Pid, field: &str) -> f64 {
     let status = fs::read_to_string(format!("/proc/{process}/status")).unwrap();
-    let kibibytes = status.split_once("VmHWM:").unwrap().1.split_whitespace().next().unwrap();
+    let kibibytes = status.split_once(field).unwrap().1.split_whitespace().next().unwrap();
     kibibytes.parse::<f64>().unwrap() * 1024.0 / 1e6
+}
+
+pub fn resident_mb(process: Pid) -> f64 {
+    memory_mb(process, "VmRSS:")
 }

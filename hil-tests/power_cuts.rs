@@ -26,20 +26,6 @@ fn volume_ml(number: usize) -> f64 {
     (200 + number) as f64 / 1000.0
 }
 
-/// Says yes to everything, if the daemon is there to hear it. True if no task is live.
-fn operate(site: &Site) -> bool {
-    let run = |arguments: &[&str]| site.command(arguments).output().unwrap().stdout;
-    let Ok(status) = serde_json::from_slice::<Value>(&run(&["status", "--json"])) else { return false };
-    if status["latched"] != json!([]) {
-        run(&["reset"]);
-    }
-    for session in status["sessions"].as_array().unwrap().iter().filter(|session| !session["waiting_for"].is_null()) {
-        let verb = if session["waiting_for"] == "approval" { "approve" } else { "resume" };
-        run(&[verb, session["session_id"].as_str().unwrap()]);
-    }
-    status["sessions"] == json!([]) && status["undelivered"] == json!({}) && status["problem"].is_null()
-}
-
 /// Returns at a random moment, or just after the daemon has done something that it mustn't forget.
 fn await_a_bad_moment(lab: &Lab, rng: &mut Rng, send_another: impl Fn()) {
     let soon_after = |count: &dyn Fn() -> usize| {
@@ -65,14 +51,15 @@ fn nothing_is_lost_or_done_twice_across_power_cuts() {
     }
     let cuts = std::env::var("LABHARNESS_CUTS").map_or(20, |count| count.parse().unwrap());
     let (mut rng, mut disk) = (Rng::with_seed(cuts), None);
-    let mut lab = Lab::start_rig("wet-bench", Vhost::new(), 120, |site| disk = Some(Disk::over(site.path("state"), 512)));
+    let mut lab =
+        Lab::start_rig("wet-bench", Vhost::new(), 120, |site| disk = Some(Disk::over(site.path("state"), 512)));
     let (disk, sent) = (disk.unwrap(), std::cell::RefCell::new(Vec::new()));
     for _ in 0..cuts {
         let (is_cut, site) = (AtomicBool::new(false), &lab.site);
         std::thread::scope(|scope| {
             scope.spawn(|| {
                 until("the cut", || {
-                    operate(site);
+                    site.say_yes();
                     is_cut.load(Ordering::Relaxed).then_some(())
                 })
             });
@@ -100,7 +87,7 @@ fn nothing_is_lost_or_done_twice_across_power_cuts() {
     sent.borrow_mut().push(last.clone());
     until("every task to end", || {
         let is_answered = lab.caller.answer_to(&last).is_some();
-        (operate(&lab.site) && is_answered).then_some(())
+        (lab.site.say_yes() && is_answered).then_some(())
     });
     judge(&lab, &sent.into_inner());
 }
@@ -117,13 +104,22 @@ fn judge(lab: &Lab, sent: &[Value]) {
             let closed = lab.caller.wait_for(session, |message| message["payload"]["event_type"] == "session_closed");
             let state = closed["payload"]["data"]["final_state"].as_str().unwrap();
             let result = lab.caller.result(session, state);
-            assert!(times == 1 || state != "COMPLETED" || result.to_string().contains("won't be sent again"), "{result}");
+            assert!(
+                times == 1 || state != "COMPLETED" || result.to_string().contains("won't be sent again"),
+                "{result}"
+            );
             format!("{state} {}", result["error_code"].as_str().unwrap_or_default())
         });
         *ends.entry(state.trim().into()).or_default() += 1;
     }
-    let recoveries = received.iter().filter(|it| it["payload"]["data"]["reason"] == "recovered_from_checkpoint").count();
-    println!("{} tasks: {ends:?}. {} doses, {recoveries} recoveries, {} messages", sent.len(), doses.len(), received.len());
+    let recoveries =
+        received.iter().filter(|it| it["payload"]["data"]["reason"] == "recovered_from_checkpoint").count();
+    println!(
+        "{} tasks: {ends:?}. {} doses, {recoveries} recoveries, {} messages",
+        sent.len(),
+        doses.len(),
+        received.len()
+    );
     assert_eq!(lab.site.json(&["status"])["storage"]["damaged_stores"], json!([]));
     lab.site.ok(&["audit", "verify"]);
     assert!(ends.contains_key("COMPLETED") && recoveries > 0, "the cuts missed the tasks");

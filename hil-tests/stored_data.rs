@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::lab::disk::{Disk, can_mount};
 use crate::lab::*;
@@ -124,7 +124,9 @@ fn a_backup_of_a_running_box_restores_on_a_new_one_which_repeats_nothing() {
     lab.site.stop_daemon();
 
     let text = lab.site.read("dump.jsonl");
-    for (spoilt, cause) in [(&text[..text.len() - 90], "is damaged"), (&text.replace("backed up", "backed UP"), "changed")] {
+    for (spoilt, cause) in
+        [(&text[..text.len() - 90], "is damaged"), (&text.replace("backed up", "backed UP"), "changed")]
+    {
         fs::write(&dump, spoilt).unwrap();
         assert!(lab.site.fails(&["restore", &dump]).contains(cause));
     }

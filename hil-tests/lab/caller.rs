@@ -168,8 +168,24 @@ impl Caller {
         self.line.received.lock().unwrap().clone()
     }
 
+    pub fn count(&self) -> usize {
+        self.line.received.lock().unwrap().len()
+    }
+
+    /// Gives what has arrived, and keeps none of it.
+    #[allow(dead_code, reason = "the benchmarks use it")]
+    pub fn take_received(&self) -> Vec<Value> {
+        std::mem::take(&mut self.line.received.lock().unwrap())
+    }
+
     pub fn answer_to(&self, message_id: &Value) -> Option<Value> {
-        self.received().into_iter().find(|message| message["payload"]["in_reply_to"] == *message_id)
+        self.line
+            .received
+            .lock()
+            .unwrap()
+            .iter()
+            .find(|message| message["payload"]["in_reply_to"] == *message_id)
+            .cloned()
     }
 
     /// The session's first message that `is_wanted`. The session mustn't close without one.

@@ -39,7 +39,9 @@ impl Disk {
     }
 
     fn mount(&self) {
-        assert!(Command::new("mount").arg("-oloop").arg(self.image.path()).arg(&self.folder).status().unwrap().success());
+        assert!(
+            Command::new("mount").arg("-oloop").arg(self.image.path()).arg(&self.folder).status().unwrap().success()
+        );
     }
 
     /// From now on nothing more reaches the image, not even the journal.
@@ -53,7 +55,9 @@ impl Disk {
 
     /// Throws away what the kernel has cached.
     pub fn restore_power(&self) {
-        until("the disk to unmount", || Command::new("umount").arg(&self.folder).output().ok()?.status.success().then_some(()));
+        until("the disk to unmount", || {
+            Command::new("umount").arg(&self.folder).output().ok()?.status.success().then_some(())
+        });
         self.mount();
     }
 

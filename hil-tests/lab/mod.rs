@@ -2,6 +2,7 @@
 
 pub mod broker;
 pub mod caller;
+pub mod disk;
 mod site;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -73,7 +74,7 @@ impl Lab {
         Self::start_rig("cvd-furnace", vhost, speed, prepare)
     }
 
-    fn start_rig(rig: &str, vhost: Vhost, speed: u32, prepare: impl FnOnce(&mut Site)) -> Self {
+    pub fn start_rig(rig: &str, vhost: Vhost, speed: u32, prepare: impl FnOnce(&mut Site)) -> Self {
         let (speed, url) = (speed.to_string(), vhost.url("box"));
         let callers = ["--callee", "box", "--caller", "alpha=alpha", "--caller", "beta=beta"];
         let mut site = Site::of(rig, &[&["--simulated", "--speed", &speed, "--broker", &url][..], &callers].concat());

@@ -178,6 +178,21 @@ impl Site {
             .cloned()
     }
 
+    /// Approves, resumes and resets whatever waits for that, if the daemon is there to hear it. True if no task or message is left.
+    pub fn say_yes(&self) -> bool {
+        let run = |arguments: &[&str]| self.command(arguments).output().unwrap().stdout;
+        let Ok(status) = serde_json::from_slice::<Value>(&run(&["status", "--json"])) else { return false };
+        if status["latched"] != json!([]) {
+            run(&["reset"]);
+        }
+        for session in status["sessions"].as_array().unwrap().iter().filter(|session| !session["waiting_for"].is_null())
+        {
+            let verb = if session["waiting_for"] == "approval" { "approve" } else { "resume" };
+            run(&[verb, session["session_id"].as_str().unwrap()]);
+        }
+        status["sessions"] == json!([]) && status["undelivered"] == json!({}) && status["problem"].is_null()
+    }
+
     /// Asks the simulators directly.
     pub fn sim(&self, request: Value) -> Value {
         let mut stream = UnixStream::connect(self.path("sim/control.sock")).unwrap();
