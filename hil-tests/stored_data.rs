@@ -5,6 +5,7 @@ use std::path::Path;
 
 use serde_json::Value;
 
+use crate::lab::caller::Caller;
 use crate::lab::disk::{Disk, can_mount};
 use crate::lab::*;
 
@@ -109,6 +110,26 @@ fn a_damaged_store_is_set_aside_its_callers_are_told_and_nothing_runs_again() {
         assert_eq!(lab.site.json(&["status"])["storage"]["damaged_stores"].as_array().unwrap().len(), set_aside);
         assert!(lab.site.ok(&["artifact", &running, "result.json"]).contains("lost its record"));
     }
+}
+
+#[test]
+fn a_caller_whose_result_was_lost_with_the_store_is_told_and_the_files_can_still_be_read() {
+    let mut lab = Lab::start();
+    let (_, told) = finished(&lab, "delivered before the damage");
+    let beta = Caller::connect_without_a_queue(&lab.vhost, "beta");
+    beta.submit(&steps(&[ARGON, BRIEF_HOLD]));
+    until("beta's task to end", || (lab.site.ok(&["audit", "show"]).matches(" closed by").count() == 2).then_some(()));
+    lab.site.kill_daemon();
+    fs::remove_dir_all(lab.site.path("state/store")).unwrap();
+    lab.site.start_daemon();
+    beta.listen();
+    let failed = until("the news", || beta.received().into_iter().find(|message| message["type"] == "task_failed"));
+    lab.site.ok(&["artifact", failed["session_id"].as_str().unwrap(), "samples.csv"]);
+    lab.caller.result(&lab.accepted(&steps(&[READ])), "COMPLETED");
+    lab.caller.result(&told, "COMPLETED");
+    lab.site.ok(&["artifact", &told, "samples.csv"]);
+    lab.site.ok(&["forget", &told]);
+    assert!(!lab.site.path(&format!("state/sessions/{told}")).exists());
 }
 
 #[test]

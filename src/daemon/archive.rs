@@ -4,8 +4,7 @@ use serde_json::json;
 use uuid::Uuid;
 
 use super::premises::Lab;
-use super::registry::{Premises, Registry};
-use super::retention::Files;
+use super::registry::Registry;
 use crate::console::Reply;
 use crate::session::{Archive, archive_key};
 use crate::store::{Batch, Disk, Error};
@@ -24,11 +23,16 @@ impl Registry<Disk, Lab> {
     }
 
     fn read_artifact(&self, session: Uuid, name: &str) -> anyhow::Result<String> {
-        let (archive, artifacts) = (self.archived(session)?, &self.premises.artifacts);
-        if name == "result.json" {
-            return Ok(format!("{:#}\n", archive.result));
-        }
+        let artifacts = &self.premises.artifacts;
         let names: Vec<_> = artifacts.list(session)?.into_iter().map(|artifact| artifact.name + ", ").collect();
+        // A session's files outlast a store that is lost.
+        match self.archived(session) {
+            Ok(archive) if name == "result.json" => return Ok(format!("{:#}\n", archive.result)),
+            Err(fault) if name == "result.json" || names.is_empty() || self.sessions.is_live(session) => {
+                return Err(fault);
+            }
+            _ => {}
+        }
         anyhow::ensure!(
             names.contains(&format!("{name}, ")),
             "the session has no such file, or no longer; it has: {}result.json",
@@ -48,14 +52,17 @@ impl Registry<Disk, Lab> {
             _ if self.sessions.is_live(session) => {
                 return Ok(Err(format!("{session} is still live; let it end, or cancel it, first")));
             }
-            Ok(archive) => archive,
+            Ok(archive) => Some(archive),
+            Err(_) if self.premises.artifacts.folder.join(session.to_string()).exists() => None,
             Err(fault) => return Ok(Err(fault.to_string())),
         };
         self.premises.journal.note("forgotten", by, Some(session), json!({}))?;
-        self.premises.discard(session, Files::All)?;
+        if let Err(fault) = self.premises.artifacts.remove(session, |_| true) {
+            return Ok(Err(fault.to_string()));
+        }
         let mut batch = Batch::default();
         batch.remove(archive_key(session));
-        self.store.recall(&mut batch, &archive.caller, session)?;
+        archive.iter().try_for_each(|archive| self.store.recall(&mut batch, &archive.caller, session))?;
         self.store.put(&mut batch, MUST_REWRITE.into(), &true, false)?;
         self.store.commit(batch)?;
         Ok(Ok(format!("{session} is deleted. The store's files are rewritten without it once no task is live").into()))

@@ -5,12 +5,12 @@ use std::io::{self, BufWriter};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
-use jiff::Timestamp;
 use serde_json::json;
 
+use super::clock::Clock;
 use super::custody::{Custody, StateFolder};
 use super::journal::Journal;
-use super::retention::HORIZON;
+use super::retention::BLIND_UNTIL;
 use super::salvage::SALVAGED;
 use crate::files;
 use crate::session::{BRIEFS, PROGRESS};
@@ -62,11 +62,12 @@ fn data_files(state: &StateFolder) -> io::Result<Vec<PathBuf>> {
 /// Makes the dump's store the site's, and adds those of its files that the site lacks. Gives where the old store went.
 pub fn restore(custody: &Custody, dump: &Dump, by: &str) -> anyhow::Result<Option<PathBuf>> {
     let (state, unpacked) = (&custody.state, custody.state.path("restoring"));
+    let now = Clock::new(false).now();
+    ensure!(now.at >= dump.at, "the backup is of {:.0}, later than this box's clock; set the clock first", dump.at);
     custody.prepare();
     dump.unpack(&unpacked)?;
     // Whatever was sent until now may have run on the box that is being replaced.
-    let draft =
-        dump.draft_store(&state.store(), vec![Line::Record { key: HORIZON.into(), value: json!(Timestamp::now()) }])?;
+    let draft = dump.draft_store(&state.store(), vec![Line::Record { key: BLIND_UNTIL.into(), value: json!(now) }])?;
 
     let adopt = || {
         let within = |path: &Path| unpacked.join(path.strip_prefix(state.path("")).unwrap_or(path));

@@ -111,6 +111,12 @@ impl Clerk {
 
     /// Zeroes `unheard` at every turn, so that whoever counts it up can tell that the disk has hung.
     pub fn run(mut self, inbox: &mpsc::Receiver<Event>, unheard: &AtomicU32) -> anyhow::Result<()> {
+        let outcome = self.work(inbox, unheard);
+        outcome
+            .inspect_err(|fault| fault.downcast_ref().into_iter().for_each(|it| self.registry.store.give_up_after(it)))
+    }
+
+    fn work(&mut self, inbox: &mpsc::Receiver<Event>, unheard: &AtomicU32) -> anyhow::Result<()> {
         let (mut ticked, mut tidied, mut has_chores, mut is_working) = (Instant::now(), Instant::now(), false, true);
         loop {
             unheard.store(0, Ordering::Relaxed);
@@ -178,7 +184,7 @@ impl Clerk {
             Event::Broker(Call::Collect { except, letters }) => {
                 _ = letters.send(registry.mailroom.collect(&registry.store, &except)?)
             }
-            Event::Broker(Call::Delivered { keys }) => registry.store.delivered(keys)?,
+            Event::Broker(Call::Delivered { keys }) => registry.delivered(keys)?,
             Event::Broker(Call::Status(status)) => self.broker_status = status,
             Event::Local { body, by, listener } => {
                 registry.mailroom.listeners.push(listener);

@@ -22,6 +22,8 @@ pub struct Mailroom {
     pub has_mail: Arc<Notify>,
     link_is_encrypted: bool,
     for_strangers: VecDeque<Message>,
+    /// Callers whose undelivered mail may hold the last message about a task.
+    pub owed_an_ending: BTreeSet<PeerId>,
     /// Mail for the caller `local` goes straight to those who are waiting for it.
     pub listeners: Vec<mpsc::Sender<Envelope>>,
     pub last_dead_letter: Option<DeadLetter>,
@@ -34,6 +36,7 @@ impl Mailroom {
             has_mail: Arc::default(),
             link_is_encrypted,
             for_strangers: VecDeque::new(),
+            owed_an_ending: store.backlogs().map(|(caller, _)| caller.clone()).collect(),
             listeners: Vec::new(),
             last_dead_letter,
         })
@@ -51,6 +54,8 @@ impl Mailroom {
             mail.into_iter().partition(|mail| mail.message.caller == PeerId::local());
         remote.iter().try_for_each(|mail| store.post(&mut batch, &mail.message, mail.is_secret))?;
         store.commit(batch)?;
+        let endings = remote.iter().filter(|mail| mail.message.envelope.is_an_ending());
+        self.owed_an_ending.extend(endings.map(|mail| mail.message.caller.clone()));
         if !remote.is_empty() || !for_strangers.is_empty() {
             self.for_strangers.extend(for_strangers);
             self.for_strangers.truncate(MAX_STRANGERS_LETTERS);

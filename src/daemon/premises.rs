@@ -109,7 +109,10 @@ impl Premises for Lab {
     }
 
     fn discard(&mut self, session: Uuid, files: Files) -> Result<(), Error> {
-        self.artifacts.remove(session, |name| files == Files::All || (name == SAMPLES) == (files == Files::Samples))
+        let is_chosen = |name: &str| files == Files::All || (name == SAMPLES) == (files == Files::Samples);
+        // Whatever keeps an old file in place mustn't stop the work at the bench.
+        self.artifacts.remove(session, is_chosen).unwrap_or_else(|fault| tracing::warn!("not deleted: {fault}"));
+        Ok(())
     }
 
     fn audit(&mut self, entries: Vec<Audit>) -> Result<(), Error> {

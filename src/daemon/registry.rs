@@ -5,6 +5,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use serde_json::json;
 use sha2::{Digest, Sha256};
 use uuid::Uuid;
 
@@ -12,7 +13,7 @@ use super::mailroom::Mailroom;
 use super::retention::{Files, Retention};
 use crate::gate::Origin;
 use crate::hcp::{Command, PeerId};
-use crate::session::{self, Action, Arrival, Audit, Brief, Effects, File, Input, Sessions, Verb, View, World};
+use crate::session::{self, Action, Arrival, Audit, Brief, Effects, File, Input, Moment, Sessions, Verb, View, World};
 use crate::site::Site;
 use crate::store::{Batch, Error, Medium, Store};
 
@@ -89,7 +90,8 @@ impl<M: Medium, P: Premises> Registry<M, P> {
         let input = match Command::parse(delivery.body) {
             Ok(Command::Submit(submission)) => {
                 let earlier = self.store.get(&session::receipt_key(&submission.caller, &submission.message_id))?;
-                let (wants_notices, horizon) = (delivery.wants_notices, self.retention.horizon());
+                let (wants_notices, now) = (delivery.wants_notices, self.now());
+                let horizon = self.retention.horizon(&now);
                 Input::Submit(Arrival { submission, origin, wants_notices, earlier, horizon })
             }
             Ok(Command::Abort(abort)) => Input::Abort { abort, origin },
@@ -101,8 +103,22 @@ impl<M: Medium, P: Premises> Registry<M, P> {
     }
 
     fn drop_command(&mut self, delivery: &Delivery, reason: String) -> Result<(), Error> {
-        let now = self.in_world(|_, world| world.moment.at);
+        let now = self.now().at;
         self.mailroom.bury(&mut self.store, now, delivery.origin.to_string(), delivery.body.len(), reason)
+    }
+
+    /// Takes letters out of the outbox. The audit log hears when a caller has been told how all its tasks ended.
+    pub fn delivered(&mut self, keys: Vec<String>) -> Result<(), Error> {
+        self.store.delivered(keys)?;
+        let told = self.mailroom.owed_an_ending.extract_if(.., |caller| self.store.backlog(caller) == 0);
+        let entry = |caller: PeerId| Audit {
+            event: "delivered",
+            by: "daemon".into(),
+            session: None,
+            details: json!({"caller": caller}),
+            is_secret: false,
+        };
+        self.premises.audit(told.map(entry).collect())
     }
 
     pub fn handle(&mut self, input: Input) -> Result<(), Error> {
@@ -122,9 +138,13 @@ impl<M: Medium, P: Premises> Registry<M, P> {
 
     /// Deletes some of what has been kept long enough, once the daemon has run for `elapsed` more. True if there is more.
     pub fn sweep(&mut self, site: &Site, elapsed: Duration) -> Result<bool, Error> {
-        let now = self.in_world(|_, world| world.moment.at);
+        let now = &self.now();
         let discard = |session, files| self.premises.discard(session, files);
         self.retention.sweep(&mut self.store, &site.config, (elapsed, now), discard)
+    }
+
+    pub fn now(&mut self) -> Moment {
+        self.in_world(|_, world| world.moment.clone())
     }
 
     fn in_world<T>(&mut self, act: impl FnOnce(&mut Sessions, &World) -> T) -> T {

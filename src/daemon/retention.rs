@@ -8,12 +8,13 @@ use std::time::Duration;
 use jiff::Timestamp;
 use uuid::Uuid;
 
-use crate::session::{Ended, Receipt, archive_key};
+use crate::session::{Ended, Moment, Receipt, archive_key};
 use crate::site::config::Config;
 use crate::store::{Batch, Error, Medium, Record, Store};
 
 const ODOMETER: &str = "odometer";
-pub const HORIZON: &str = "horizon";
+const HORIZON: &str = "horizon";
+pub const BLIND_UNTIL: &str = "blind_until";
 const ODOMETER_STORED_EVERY: Duration = Duration::from_secs(600);
 /// Of each kind, so that a sweep holds no task up.
 const PER_SWEEP: usize = 32;
@@ -63,18 +64,30 @@ impl Kind {
 pub struct Retention {
     odometer: Duration,
     odometer_stored: Duration,
+    /// The newest time at which a submission was sent whose receipt is gone.
     horizon: Timestamp,
+    /// When the box last lost track of what it had run, for as long as no trusted clock has dated that.
+    blind_until: Option<Moment>,
 }
 
 impl Retention {
     pub fn open(store: &Store<impl Medium>) -> Result<Self, Error> {
         let odometer = store.get(ODOMETER)?.unwrap_or_default();
-        Ok(Self { odometer, odometer_stored: odometer, horizon: store.get(HORIZON)?.unwrap_or(Timestamp::MIN) })
+        let (horizon, blind_until) = (store.get(HORIZON)?.unwrap_or(Timestamp::MIN), store.get(BLIND_UNTIL)?);
+        Ok(Self { odometer, odometer_stored: odometer, horizon, blind_until })
     }
 
-    /// The newest time at which a submission was sent whose receipt is gone. It holds even if the clock jumps back.
-    pub fn horizon(&self) -> Timestamp {
-        self.horizon
+    /// A submission sent by this time may have run, even if it has no receipt. It holds if the clock jumps back.
+    pub fn horizon(&self, now: &Moment) -> Timestamp {
+        let date = |then: &Moment| match now.at.checked_sub(now.since(then).least()) {
+            Ok(corrected) if now.is_trusted && !then.is_trusted => corrected,
+            _ => then.at,
+        };
+        self.blind_until.iter().map(date).fold(self.horizon, Timestamp::max)
+    }
+
+    pub fn go_blind(&mut self, store: &Store<impl Medium>, batch: &mut Batch, now: Moment) -> Result<(), Error> {
+        store.put(batch, BLIND_UNTIL.into(), self.blind_until.insert(now), false)
     }
 
     pub fn raise_horizon(&mut self, store: &Store<impl Medium>, batch: &mut Batch, to: Timestamp) -> Result<(), Error> {
@@ -99,13 +112,18 @@ impl Retention {
         &mut self,
         store: &mut Store<impl Medium>,
         config: &Config,
-        (elapsed, now): (Duration, Timestamp),
+        (elapsed, now): (Duration, &Moment),
         mut discard: impl FnMut(Uuid, Files) -> Result<(), Error>,
     ) -> Result<bool, Error> {
         self.odometer += elapsed;
         let (mut batch, mut has_more) = (Batch::default(), false);
         if self.odometer >= self.odometer_stored + ODOMETER_STORED_EVERY {
             self.store_odometer(store, &mut batch)?;
+        }
+        if now.is_trusted && self.blind_until.is_some() {
+            self.raise_horizon(store, &mut batch, self.horizon(now))?;
+            self.blind_until = None;
+            batch.remove(BLIND_UNTIL.into());
         }
         for kind in Kind::ALL {
             let Some(ended_by) = self.odometer.checked_sub(kind.kept_for(config)) else { continue };
@@ -117,7 +135,7 @@ impl Retention {
             for Record { key, value: ended, .. } in due {
                 batch.remove(key);
                 match kind {
-                    Kind::Receipt => self.drop_receipt(store, &mut batch, ended, config, now)?,
+                    Kind::Receipt => self.drop_receipt(store, &mut batch, ended, config, now.at)?,
                     Kind::Samples => discard(ended.session, Files::Samples)?,
                     Kind::Artifacts => discard(ended.session, Files::ButSamples)?,
                     Kind::Result => {
@@ -149,6 +167,29 @@ impl Retention {
                 store.put(batch, Kind::Receipt.key(self.odometer, ended.session), &ended, false)
             }
             outcome => outcome.map(drop),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_loss_under_a_wrong_clock_is_dated_again_once_the_clock_is_set() {
+        let moment = |at: &str, uptime_s, is_trusted| Moment {
+            at: at.parse().unwrap(),
+            is_trusted,
+            boot: "one".into(),
+            uptime: Duration::from_secs(uptime_s),
+        };
+        for wrong in ["1970-01-01T00:00:10Z", "2099-01-01T00:00:10Z"] {
+            let (odometer, blind_until) = (Duration::ZERO, Some(moment(wrong, 10, false)));
+            let retention = Retention { odometer, odometer_stored: odometer, horizon: Timestamp::MIN, blind_until };
+            assert_eq!(
+                retention.horizon(&moment("2030-01-07T12:01:00Z", 70, true)).to_string(),
+                "2030-01-07T12:00:00Z"
+            );
         }
     }
 }

@@ -5,13 +5,15 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 use uuid::Uuid;
 
 use super::custody::StateFolder;
 use super::premises::Lab;
 use super::registry::Registry;
+use crate::files;
 use crate::hcp::{PeerId, State};
-use crate::session::{Input, Receipt, Trace, receipt_key};
+use crate::session::{Ended, Input, Receipt, Trace, archive_key, receipt_key};
 use crate::store::{Batch, Disk, Error, Sealer, audit};
 
 /// A store without this record may lack submissions that the audit log knows of.
@@ -32,6 +34,8 @@ struct History {
     /// Those that are open or could still be let in again, by the key of their receipt.
     traces: HashMap<String, Trace>,
     open: HashMap<Uuid, String>,
+    /// For each caller, the sessions that have ended since its mail was last all delivered.
+    untold: HashMap<PeerId, Vec<Uuid>>,
     /// Covers all the others.
     horizon: Timestamp,
     expired_by: Timestamp,
@@ -40,23 +44,32 @@ struct History {
 
 impl History {
     fn note(&mut self, entry: audit::Entry) {
-        let Some(session) = entry.session else { return };
-        let state = match entry.event.as_str() {
-            "submitted" => return self.note_submission(session, entry),
-            "started" => State::Running,
-            "rejected" => State::Rejected,
-            "closed" => State::Completed,
-            _ => return,
-        };
-        let Some(key) = self.open.get(&session).cloned() else { return };
-        let Some(trace) = self.traces.get_mut(&key).filter(|trace| trace.session == session) else { return };
-        trace.state = state;
-        if state != State::Running {
-            self.open.remove(&session);
-            if trace.sent < self.expired_by {
-                self.horizon = self.horizon.max(trace.sent);
-                self.traces.remove(&key);
+        match (entry.event.as_str(), entry.session) {
+            ("submitted", Some(session)) => self.note_submission(session, entry),
+            ("started", Some(session)) => self.trace(session).into_iter().for_each(|it| it.state = State::Running),
+            ("rejected" | "closed", Some(session)) => match self.trace(session).map(|trace| trace.caller.clone()) {
+                Some(caller) if caller != PeerId::local() => self.untold.entry(caller).or_default().push(session),
+                _ => self.end(session),
+            },
+            ("delivered", _) => {
+                let told = PeerId::deserialize(&entry.details["caller"]).ok().and_then(|it| self.untold.remove(&it));
+                told.into_iter().flatten().for_each(|session| self.end(session));
             }
+            _ => {}
+        }
+    }
+
+    fn trace(&mut self, session: Uuid) -> Option<&mut Trace> {
+        self.traces.get_mut(self.open.get(&session)?).filter(|trace| trace.session == session)
+    }
+
+    fn end(&mut self, session: Uuid) {
+        let Some(trace) = self.trace(session) else { return };
+        trace.state = if trace.state == State::Running { State::Completed } else { State::Rejected };
+        let sent = trace.sent;
+        if let Some(key) = self.open.remove(&session).filter(|_| sent < self.expired_by) {
+            self.horizon = self.horizon.max(sent);
+            self.traces.remove(&key);
         }
     }
 
@@ -84,30 +97,51 @@ pub fn salvage(
     }
     let now = Timestamp::now();
     let expired_by = now.checked_sub(max_age).unwrap_or(Timestamp::MIN);
-    let mut history =
-        History { traces: HashMap::new(), open: HashMap::new(), horizon: Timestamp::MIN, expired_by, now };
+    let mut history = History {
+        traces: HashMap::new(),
+        open: HashMap::new(),
+        untold: HashMap::new(),
+        horizon: Timestamp::MIN,
+        expired_by,
+        now,
+    };
     let mut first = None;
     audit::glean(&state.audit_log(), |mut entry| {
         first.get_or_insert((entry.number, entry.at));
         let _stays_sealed = entry.unseal(sealer);
         history.note(entry);
     });
-    let unknown_until = match (audit::verify(&state.audit_log(), drop), first) {
-        (Ok(_), Some((1, _))) => Timestamp::MIN,
-        (Ok(_), Some((_, trimmed_until))) => trimmed_until.min(now),
-        (Ok(_), None) if !was_lost => Timestamp::MIN,
-        _ => now,
+    let (is_blind, trimmed_until) = match (audit::verify(&state.audit_log(), drop), first) {
+        (Ok(_), Some((number, at))) => (false, if number > 1 { at.min(now) } else { Timestamp::MIN }),
+        (verified, _) => (was_lost || verified.is_err(), Timestamp::MIN),
     };
 
     let mut traces = Vec::new();
     for (key, trace) in history.traces.into_iter().filter(|(_, trace)| !registry.sessions.is_live(trace.session)) {
         let has_receipt = registry.store.get::<Receipt>(&key).is_ok_and(|it| it.is_some_and(|it| it.answer.is_some()));
-        traces.push(Trace { has_receipt, ..trace });
+        let state = if has_result(registry, trace.session) { State::Completed } else { trace.state };
+        traces.push(Trace { has_receipt, state, ..trace });
     }
     traces.sort_by_key(|trace| trace.sent);
     traces.chunks(TRACES_PER_BATCH).try_for_each(|some| registry.handle(Input::Salvage(some.into())))?;
     let mut batch = Batch::default();
-    registry.retention.raise_horizon(&registry.store, &mut batch, history.horizon.max(unknown_until))?;
+    registry.retention.raise_horizon(&registry.store, &mut batch, history.horizon.max(trimmed_until))?;
+    if is_blind {
+        let now = registry.now();
+        registry.retention.go_blind(&registry.store, &mut batch, now)?;
+    }
+    // Files whose session the store doesn't know would otherwise be kept for ever.
+    let folders = files::list(&state.sessions()).unwrap_or_default();
+    for session in folders.iter().filter_map(|folder| folder.file_name()?.to_str()?.parse().ok()) {
+        if !registry.sessions.is_live(session) && !has_result(registry, session) {
+            let ended = Ended { session, receipt: String::new(), has_run: true };
+            registry.retention.schedule(&registry.store, &mut batch, &ended)?;
+        }
+    }
     registry.store.put(&mut batch, SALVAGED.into(), &true, false)?;
     registry.store.commit(batch)
+}
+
+fn has_result(registry: &Registry<Disk, Lab>, session: Uuid) -> bool {
+    !matches!(registry.store.get::<IgnoredAny>(&archive_key(session)), Ok(None))
 }

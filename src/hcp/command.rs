@@ -19,6 +19,8 @@ const MAX_SUBMISSION_BYTES: usize = 256 << 10;
 const MAX_MESSAGE_BYTES: usize = 4 << 20;
 /// Well below what serde_json reads, so that a stored task can always be read back.
 const MAX_NESTING: usize = 32;
+/// Far below what can be stored and read back.
+const MAX_DURATION: Duration = Duration::from_hours(1000 * 366 * 24);
 /// References can make the work of validating grow exponentially with a schema's size.
 const MAX_SCHEMA_REFERENCES: usize = 24;
 
@@ -188,8 +190,8 @@ impl Task {
         if self.constraints.confidence_threshold.is_some_and(|threshold| !(0.0..=1.0).contains(&threshold)) {
             return Err("constraints.confidence_threshold must be from 0 to 1".into());
         }
-        if self.constraints.max_duration.is_some_and(|limit| limit.0.is_zero()) {
-            return Err("constraints.max_duration must be longer than zero".into());
+        if self.constraints.max_duration.is_some_and(|limit| limit.0.is_zero() || limit.0 > MAX_DURATION) {
+            return Err("constraints.max_duration must be longer than zero, and at most a thousand years".into());
         }
         match &self.expected_output.schema {
             Some(schema) if references(schema) > MAX_SCHEMA_REFERENCES => Err(format!(
@@ -261,6 +263,13 @@ mod tests {
     fn a_bad_field_is_named() {
         let bad = submission(|envelope| envelope["payload"]["constraints"] = json!({"max_duration": "2 hours"}));
         assert!(bad.task().unwrap_err().reason_message.contains("constraints.max_duration"));
+    }
+
+    #[test]
+    fn any_duration_that_is_let_in_can_be_stored_and_read_back() {
+        let task = |text: &str| submission(|it| it["payload"]["constraints"] = json!({"max_duration": text})).task();
+        serde_json::from_value::<Task>(json!(task("P366000D").unwrap().0)).unwrap();
+        assert!(task("P1000000W7000000DT800000000H").is_err() && task("P366001D").is_err());
     }
 
     #[test]

@@ -29,6 +29,11 @@ impl Envelope {
         let hcp_version = super::VERSION.into();
         Self { hcp_version, message_id: id.to_string(), timestamp, session_id, kind: kind.into(), payload }
     }
+
+    /// Whether it tells its caller how a task came out.
+    pub fn is_an_ending(&self) -> bool {
+        ["task_rejected", "task_failed"].contains(&self.kind.as_str()) || self.payload["event_type"] == "session_closed"
+    }
 }
 
 /// An envelope and its addressee.

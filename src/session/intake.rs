@@ -203,6 +203,6 @@ impl Session {
             ))),
             _ => self.end(Outcome::Aborted { reason: reason.into() }, turn),
         }
-        self.audit("aborted", by, json!({"reason": reason}), turn);
+        self.audit("aborted", by, json!({}), turn);
     }
 }

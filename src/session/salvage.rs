@@ -21,7 +21,7 @@ pub struct Trace {
     pub message_id: String,
     pub fingerprint: String,
     pub sent: Timestamp,
-    /// Pending, running, or any state in which it had ended.
+    /// As its caller knows it: pending, running, or any state in which it has ended.
     pub state: State,
     /// The store has the answer that it was given.
     pub has_receipt: bool,

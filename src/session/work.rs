@@ -28,7 +28,12 @@ const MAX_COUNTED_TICK: Duration = Duration::from_secs(1);
 impl Session {
     pub fn tick(&mut self, elapsed: Duration, turn: &mut Turn) {
         if self.is_recovering() {
-            return self.go_on_recovering(elapsed, turn);
+            self.go_on_recovering(elapsed, turn);
+            // At once, or the queue could start a task that the outage has taken past its time limit.
+            if !self.is_recovering() {
+                self.tick(Duration::ZERO, turn);
+            }
+            return;
         }
         let (site, limits) = (turn.site, &turn.site.config.limits);
         let periods = |waited: Duration| waited.as_secs() / WAIT_STORED_EVERY.as_secs();

@@ -53,12 +53,15 @@ impl Artifacts {
         Ok(files::list(&folder).map_err(Error::at(&folder))?.into_iter().map(|path| (name(&path), path)).collect())
     }
 
-    /// The session's files by name, with the size and checksum of what they hold.
+    /// Those of the session's files that can be read, by name, with the size and checksum of what they hold.
     pub fn list(&self, session: Uuid) -> Result<Vec<Artifact>, Error> {
         let mut artifacts = Vec::new();
         for (name, _) in &self.files(session)? {
             if let Some((_, media_type)) = MEDIA_TYPES.into_iter().find(|(ending, _)| name.ends_with(ending)) {
-                let contents = self.read(session, name)?;
+                let Ok(contents) = self.read(session, name).inspect_err(|fault| tracing::warn!("left out: {fault}"))
+                else {
+                    continue;
+                };
                 let (uri, checksum) = (
                     format!("hcp://{session}/artifacts/{name}"),
                     format!("sha256:{}", hex::encode(Sha256::digest(&contents))),

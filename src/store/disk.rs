@@ -48,7 +48,9 @@ impl Disk {
         let count = |bytes: &[u8]| bytes.try_into().map_or(0, u64::from_be_bytes);
         let batches = count(&db.get(BATCHES_KEY).map_err(|fault| blame(folder, fault))?.unwrap_or_default());
         let synced = count(&fs::read(folder.join(WITNESS_FILE)).map_err(Error::at(folder))?);
-        if synced > batches {
+        if synced == u64::MAX {
+            return Err(damaged("part of it couldn't be read when it was last used".into()));
+        } else if synced > batches {
             return Err(damaged(format!("it has lost its last {} changes", synced - batches)));
         }
         // What a killed daemon left in the page cache is about to be acted on, so it must be durable first.
@@ -80,6 +82,11 @@ impl Disk {
         files::sync_folder_of(draft).map_err(Error::at(draft))?;
         *self = Self::open(&self.folder)?;
         Ok(())
+    }
+
+    /// Makes it fail to open from now on, for damage that opening doesn't find.
+    pub fn condemn(&self) {
+        let _ = self.witness.write_all_at(&u64::MAX.to_be_bytes(), 0).and_then(|()| self.witness.sync_all());
     }
 
     pub fn folder(&self) -> &Path {

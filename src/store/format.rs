@@ -57,6 +57,13 @@ impl Store {
         Ok(batch.0.into_iter().filter_map(|(key, bytes)| Some((key, bytes?))).collect())
     }
 
+    /// After this fault the store may open again and again, only to fail on the same record. So it no longer will.
+    pub fn give_up_after(&self, fault: &Error) {
+        if matches!(fault, Error::Damaged(..)) {
+            self.medium.condemn();
+        }
+    }
+
     /// Copies what it holds to new files, since sled leaves removed records' bytes in its old ones.
     /// The inner error, such as a lack of space for the copy, leaves it as it was.
     pub fn rewrite(&mut self, on_progress: impl Fn()) -> Result<Result<(), Error>, Error> {

@@ -74,6 +74,16 @@ fn a_store_that_has_lost_its_end_is_damaged_and_not_merely_older() {
 }
 
 #[test]
+fn a_store_with_a_record_that_cannot_be_read_does_not_open_again() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut store = open(&folder, Sealer::default()).unwrap();
+    save(&mut store, "count", &"not a number", false);
+    store.give_up_after(&store.get::<u32>("count").unwrap_err());
+    drop(store);
+    assert!(matches!(open(&folder, Sealer::default()), Err(Error::Damaged(..))));
+}
+
+#[test]
 fn a_rewrite_keeps_the_records_and_leaves_nothing_of_removed_ones() {
     let folder = tempfile::tempdir().unwrap();
     let mut store = open(&folder, Sealer::default()).unwrap();

@@ -108,7 +108,7 @@ impl Simulation {
             }
             self.operate(&mut daemon, is_stormy)?;
             let letters = daemon.mailroom.collect(&daemon.store, &Default::default())?;
-            daemon.store.delivered(self.callers.receive(letters, is_stormy))?;
+            daemon.delivered(self.callers.receive(letters, is_stormy))?;
             daemon.sweep(&self.site, elapsed)?;
         }
         Ok(daemon)

@@ -40,7 +40,7 @@ pub fn begin(live: &mut IndexMap<Uuid, Session>, turn: &mut Turn) {
     let first = |found| live.values().find(|session| session.found() == found).map(|session| session.brief.id);
     let busy = live.values().filter(|session| matches!(session.found(), Found::Working | Found::Ending));
     let mut suspects: Vec<_> = busy.map(|session| session.brief.id).chain(first(Found::Planning)).collect();
-    suspects.extend(first(Found::Pending).filter(|_| suspects.is_empty()));
+    suspects.extend(first(Found::Pending).filter(|_| suspects.is_empty() && first(Found::Paused).is_none()));
     for session in live.values_mut() {
         if suspects.contains(&session.brief.id) {
             session.count_restart();

@@ -252,3 +252,13 @@ fn tasks_of_a_rig_that_has_been_replaced_end_cleanly() {
     lab.restart_after(1);
     assert_eq!((lab.states().as_str(), lab.answers()[1].as_str()), ("PAUSED RUNNING FAILED", "2 forbidden"));
 }
+
+#[test]
+fn a_task_that_was_queued_a_month_ago_does_not_start() {
+    let mut lab = Lab::new(&[]);
+    lab.busy.insert("argon.setpoint".into());
+    lab.submit("alpha", argon(5));
+    lab.busy.clear();
+    lab.restart_after(30 * 86_400);
+    assert_eq!((lab.answers(), lab.writes.len()), (vec!["1 resource_unavailable".into()], 0));
+}
