@@ -214,7 +214,7 @@ impl<'m> Decoder<'m, '_, '_> {
             moves.entry(text).or_insert(meaning);
         }
         let choice = match moves.len() {
-            1 => Choice { index: 0, confidence: 1.0 },
+            1 => Choice { index: 0, confidence: 1.0, tokens: 0 },
             _ => (self.ask)(&Question { chat: self.chat.into(), reply, options: moves.keys().cloned().collect() })?,
         };
         let Some((text, meaning)) = moves.swap_remove_index(choice.index) else { return Ok(Move::Refuse) };

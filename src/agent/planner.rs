@@ -46,7 +46,7 @@ mod tests {
         let calls = plan(&oven(), intent, &Value::Null, &mut |question| {
             let wanted = replies[question.chat.len() / 2 - 1].strip_prefix(&question.reply).unwrap();
             let index = question.options.iter().position(|option| wanted.starts_with(option));
-            Ok(Choice { index: index.unwrap_or(question.options.len() - 1), confidence: 1.0 })
+            Ok(Choice { index: index.unwrap_or(question.options.len() - 1), confidence: 1.0, tokens: 0 })
         })?;
         Ok(calls.iter().map(|call| format!("{} {:?}", call.skill, call.args)).collect::<Vec<_>>().join("; "))
     }
@@ -114,7 +114,7 @@ mod tests {
 
     #[test]
     fn a_guess_is_a_refusal() {
-        let mut unsure = |_: &Question| Ok(Choice { index: 4, confidence: 0.01 });
+        let mut unsure = |_: &Question| Ok(Choice { index: 4, confidence: 0.01, tokens: 0 });
         let Err(PlanError::Unsupported(why)) = plan(&oven(), "Hm", &Value::Null, &mut unsure) else { panic!() };
         assert!(why.contains("can't match \"Hm\""), "{why}");
     }

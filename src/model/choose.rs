@@ -15,7 +15,7 @@ pub fn choose<E>(
         let Some(&index) = alive.first() else { return Ok(None) };
         let fork = alive.iter().map(|&other| shared_prefix(&options[index], &options[other])).min().unwrap_or(0);
         if let Some(&index) = alive.iter().find(|&&option| options[option].len() == fork) {
-            return Ok(Some(Choice { index, confidence }));
+            return Ok(Some(Choice { index, confidence, tokens: 0 }));
         }
         let logits = logits(&options[index][..fork])?;
         let score = |token: u32| logits.get(token as usize).copied().unwrap_or(f32::NEG_INFINITY);
@@ -56,7 +56,7 @@ mod tests {
 
     #[test]
     fn a_lone_option_costs_nothing() {
-        assert_eq!(run(&[&[1, 2]], &[]), (Choice { index: 0, confidence: 1.0 }, vec![]));
+        assert_eq!(run(&[&[1, 2]], &[]), (Choice { index: 0, confidence: 1.0, tokens: 0 }, vec![]));
     }
 
     #[test]

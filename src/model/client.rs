@@ -162,7 +162,10 @@ mod tests {
     fn one_process_answers_many_questions() {
         let mut client = answering(r#"{"chose": {"index": 1, "confidence": 0.5}}"#);
         for _ in 0..3 {
-            assert_eq!(client.choose(&question(1), distant()).unwrap(), Choice { index: 1, confidence: 0.5 });
+            assert_eq!(
+                client.choose(&question(1), distant()).unwrap(),
+                Choice { index: 1, confidence: 0.5, tokens: 0 }
+            );
         }
     }
 

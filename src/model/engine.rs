@@ -21,6 +21,8 @@ pub struct Engine {
     session: Session,
     /// The tokens whose keys and values are in the bound buffers.
     seen: Vec<u32>,
+    /// How many tokens it has run.
+    pub computed: usize,
 }
 
 impl Engine {
@@ -43,7 +45,7 @@ impl Engine {
             binding.bind_output(present, buffer)?;
         }
         binding.bind_output(LOGITS, Tensor::<f32>::new(&allocator, [1, shape.vocabulary])?)?;
-        Ok(Self { binding, session, seen: Vec::new() })
+        Ok(Self { binding, session, seen: Vec::new(), computed: 0 })
     }
 
     /// Scores the token after `tokens`, computing only what they don't share with the previous call.
@@ -66,6 +68,7 @@ impl Engine {
         let outputs = self.session.run_binding(&self.binding)?;
         let logits = outputs[LOGITS].try_extract_tensor::<f32>()?.1.to_vec();
         self.seen.extend(batch);
+        self.computed += batch.len();
         Ok(logits)
     }
 }

@@ -34,6 +34,9 @@ pub struct Choice {
     /// The probability that the model, left free, would have gone this way wherever the options part.
     /// It is low both when two options are close and when the model wanted none of them.
     pub confidence: f32,
+    /// How many the model computed for this answer.
+    #[serde(default)]
+    pub tokens: usize,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

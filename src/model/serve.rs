@@ -6,7 +6,7 @@ use std::os::unix::process::CommandExt;
 use super::choose::choose;
 use super::engine::Engine;
 use super::manifest::{GRAPH, Manifest, TOKENIZER};
-use super::protocol::{Answer, Question, Turn};
+use super::protocol::{Answer, Choice, Question, Turn};
 use super::vocabulary::Vocabulary;
 use super::{Cache, launch, sandbox};
 
@@ -81,7 +81,9 @@ impl Server {
         if tokens > self.context {
             return Ok(Answer::TooLong { tokens, limit: self.context });
         }
+        let before = self.engine.computed;
         let choice = choose(&options, |prefix| self.engine.logits(&[prompt, prefix].concat()))?;
+        let choice = choice.map(|choice| Choice { tokens: self.engine.computed - before, ..choice });
         choice.map(Answer::Chose).ok_or_else(|| Fault::Question("it has no options".into()))
     }
 }
