@@ -114,7 +114,7 @@ impl Bench {
         self.steps as f64 * STEP_S
     }
 
-    fn step(&mut self, step_s: f64) {
+    pub(super) fn step(&mut self, step_s: f64) {
         self.rig.step(step_s, &mut self.faults, &mut self.panel);
     }
 }

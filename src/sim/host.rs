@@ -12,7 +12,7 @@ use super::rig::Rig;
 pub struct Host {
     pub bench: Bench,
     pub now: Duration,
-    cables: &'static [Cable],
+    pub cables: &'static [Cable],
 }
 
 impl Host {

@@ -25,6 +25,8 @@ mod shared;
 mod signal;
 mod stop;
 mod tap;
+#[cfg(test)]
+pub mod twin;
 mod wet_rig;
 
 use std::fs::{self, File, TryLockError};
@@ -49,11 +51,12 @@ const MAX_SPEED: f64 = 120.0;
 /// How often time moves on, and the log is written, when nobody talks to the rig.
 const TICK: Duration = Duration::from_millis(10);
 
-type Build = fn(&mut Rng) -> Box<dyn Rig>;
+/// The number is the seed, which also decides what a goal has to find out.
+type Build = fn(&mut Rng, u64) -> Box<dyn Rig>;
 const RIGS: [(&str, Build); 3] = [
-    ("cvd-furnace", |seeds| Box::new(furnace_rig::FurnaceRig::new(seeds))),
-    ("wet-bench", |seeds| Box::new(wet_rig::WetRig::new(seeds))),
-    ("iv-bench", |seeds| Box::new(iv_rig::IvRig::new(seeds))),
+    ("cvd-furnace", |seeds, seed| Box::new(furnace_rig::FurnaceRig::new(seeds).varied_by(seed))),
+    ("wet-bench", |seeds, seed| Box::new(wet_rig::WetRig::new(seeds).varied_by(seed))),
+    ("iv-bench", |seeds, _| Box::new(iv_rig::IvRig::new(seeds))),
 ];
 
 pub fn simulates(rig: &str) -> bool {
@@ -83,7 +86,7 @@ impl Simulation {
         let mut simulation = Self { stopper, threads: Vec::new(), _lock: lock };
 
         let mut seeds = Rng::with_seed(seed);
-        let rig = build(&mut seeds);
+        let rig = build(&mut seeds, seed);
         let cables = rig.cables();
         let shared = Arc::new(Shared::new(Bench::new(rig, speed, seeds.fork()), &folder.join("log.jsonl"))?);
         for cable in cables {

@@ -3,10 +3,10 @@
 //! The first layer spreads until it covers the substrate. Further layers need much more heat, which
 //! leaves a window for a monolayer. The rates are chosen to give that behaviour; they are not measured.
 
+use fastrand::Rng;
+
 use crate::sim::device::spectrometer::Band;
 
-/// The precursor begins to evaporate at the first temperature and is plentiful by the second.
-const ONSET_C: [f64; 2] = [550.0, 600.0];
 /// The carrier flow for which the rates are stated. More flow can at most double them.
 const NOMINAL_SCCM: f64 = 50.0;
 const SPREADING: Arrhenius = Arrhenius { per_min: 0.6, at_c: 700.0, activation_k: 25_000.0 };
@@ -34,6 +34,29 @@ impl Arrhenius {
     }
 }
 
+/// What sets the window for a monolayer.
+#[derive(Clone, Copy)]
+pub struct Precursor {
+    /// It begins to evaporate at the first temperature and is plentiful by the second.
+    onset_c: [f64; 2],
+    /// Further layers grow as if it were this much hotter.
+    stacking_lead_c: f64,
+}
+
+impl Default for Precursor {
+    fn default() -> Self {
+        Self { onset_c: [550.0, 600.0], stacking_lead_c: 0.0 }
+    }
+}
+
+impl Precursor {
+    /// One whose window is about 20 °C wide, and begins anywhere from 645 to 785 °C.
+    pub fn random(rng: &mut Rng) -> Self {
+        let onset_c = 645.0 + 140.0 * rng.f64();
+        Self { onset_c: [onset_c, onset_c + 10.0], stacking_lead_c: STACKING.at_c - onset_c }
+    }
+}
+
 #[derive(Default)]
 pub struct Film {
     /// The share of the substrate under the first layer.
@@ -48,14 +71,15 @@ impl Film {
         self.coverage * (1.0 + self.stacked)
     }
 
-    pub fn grow(&mut self, step_s: f64, temperature_c: f64, argon_sccm: f64) {
-        let onset = ((temperature_c - ONSET_C[0]) / (ONSET_C[1] - ONSET_C[0])).clamp(0.0, 1.0);
+    pub fn grow(&mut self, step_s: f64, temperature_c: f64, argon_sccm: f64, precursor: Precursor) {
+        let [first_c, plenty_c] = precursor.onset_c;
+        let onset = ((temperature_c - first_c) / (plenty_c - first_c)).clamp(0.0, 1.0);
         let vapour = onset * onset * (3.0 - 2.0 * onset);
         let carried = 2.0 * argon_sccm / (argon_sccm + NOMINAL_SCCM);
         let exposure_min = vapour * carried * step_s / 60.0;
 
         self.coverage += (1.0 - self.coverage) * -(-SPREADING.rate_per_min(temperature_c) * exposure_min).exp_m1();
-        let stacking = STACKING.rate_per_min(temperature_c);
+        let stacking = STACKING.rate_per_min(temperature_c + precursor.stacking_lead_c);
         self.stacked += self.coverage * exposure_min * stacking / (1.0 + stacking / SUPPLY_PER_MIN);
     }
 

@@ -10,7 +10,7 @@ mod tube;
 
 use fastrand::Rng;
 
-use film::Film;
+use film::{Film, Precursor};
 use furnace::{Furnace, Thermocouple};
 use tube::Tube;
 
@@ -73,6 +73,7 @@ pub struct FurnaceRig {
     tube_thermocouple: Thermocouple,
     tube: Tube,
     film: Film,
+    precursor: Precursor,
     is_contactor_closed: bool,
     is_hydrogen_valve_open: bool,
 }
@@ -92,9 +93,15 @@ impl FurnaceRig {
             tube_thermocouple: Thermocouple::cold(TUBE_THERMOCOUPLE_LAG_S),
             tube: Tube::vented(),
             film: Film::default(),
+            precursor: Precursor::default(),
             is_contactor_closed: false,
             is_hydrogen_valve_open: false,
         }
+    }
+
+    /// Any seed but 0 narrows the window for a monolayer, and moves it.
+    pub fn varied_by(self, seed: u64) -> Self {
+        if seed == 0 { self } else { Self { precursor: Precursor::random(&mut Rng::with_seed(seed)), ..self } }
     }
 
     fn heat(&mut self, step_s: f64, faults: &Faults) {
@@ -133,7 +140,7 @@ impl FurnaceRig {
             self.spectrometer.has_measured = false;
             self.film = Film::default();
         }
-        self.film.grow(step_s, furnace_c, self.argon.flow_sccm());
+        self.film.grow(step_s, furnace_c, self.argon.flow_sccm(), self.precursor);
         self.spectrometer.sample = self.film.raman_bands();
     }
 

@@ -42,7 +42,9 @@ const TRANSMITTERS: [(&str, f64); 1] = [("surface.temperature", 400.0)];
 const AMBIENT_C: f64 = 22.0;
 const SURFACE_SENSOR_LAG_S: f64 = 2.0;
 const VESSEL_G: f64 = 52.3;
-const LIQUID_G_PER_ML: f64 = 0.998;
+const WATER_G_PER_ML: f64 = 0.998;
+/// From hexane to chloroform.
+const LIQUIDS_G_PER_ML: [f64; 2] = [0.66, 1.49];
 
 pub struct WetRig {
     bath: Julabo,
@@ -55,6 +57,7 @@ pub struct WetRig {
     plate: Plate,
     surface_sensor_c: f64,
     dispensed_ml: f64,
+    liquid_g_per_ml: f64,
 }
 
 impl WetRig {
@@ -69,7 +72,15 @@ impl WetRig {
             plate: Plate::cold(),
             surface_sensor_c: AMBIENT_C,
             dispensed_ml: 0.0,
+            liquid_g_per_ml: WATER_G_PER_ML,
         }
+    }
+
+    /// Any seed but 0 fills the syringe with another liquid than water.
+    pub fn varied_by(self, seed: u64) -> Self {
+        let [lightest, heaviest] = LIQUIDS_G_PER_ML;
+        let liquid_g_per_ml = lightest + (heaviest - lightest) * Rng::with_seed(seed).f64();
+        if seed == 0 { self } else { Self { liquid_g_per_ml, ..self } }
     }
 
     fn heat(&mut self, step_s: f64, faults: &Faults) {
@@ -84,7 +95,7 @@ impl WetRig {
         self.pump.is_jammed = faults.is_on(fault::PUMP_STALL);
         self.pump.ignores_volume = faults.is_on(fault::PUMP_RUNS_ON);
         self.dispensed_ml = (self.dispensed_ml + self.pump.step(step_s)).max(0.0);
-        self.balance.step(step_s, VESSEL_G + LIQUID_G_PER_ML * self.dispensed_ml, self.pump.is_running());
+        self.balance.step(step_s, VESSEL_G + self.liquid_g_per_ml * self.dispensed_ml, self.pump.is_running());
     }
 
     fn sense(&mut self, faults: &Faults) {
