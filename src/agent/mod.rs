@@ -3,6 +3,7 @@
 //! Code finds the request's quantities (`request`), the model arranges skills and those quantities
 //! into steps (`decode`), and code checks the result and converts its units (`planner`).
 
+mod decide;
 mod decode;
 mod mention;
 mod menu;
@@ -15,7 +16,7 @@ use std::time::{Duration, Instant};
 
 use crate::hcp::{ReasonCode, Rejection};
 use crate::model::{self, ClientError};
-use crate::procedure::Call;
+use crate::procedure::{Advice, Call, Dilemma};
 
 pub use menu::Menu;
 
@@ -64,5 +65,11 @@ impl Agent {
     pub fn plan(&mut self, menu: &Menu, intent: &str, inputs: &serde_json::Value) -> Result<Vec<Call>, PlanError> {
         let due = Instant::now() + self.deadline;
         planner::plan(menu, intent, inputs, &mut |question| Ok(self.model.choose(question, due)?))
+    }
+
+    /// Blocks until the model has picked one of a goal's open moves.
+    pub fn decide(&mut self, dilemma: &Dilemma) -> Result<Advice, ClientError> {
+        let due = Instant::now() + self.deadline;
+        decide::decide(dilemma, |question| self.model.choose(question, due))
     }
 }

@@ -1,10 +1,11 @@
-//! Analyses that a skill calls by name on a measured series.
+//! Analyses that a skill calls by name on a measured series, and the searches by which goals are sought.
 //!
 //! They do no I/O and know nothing of any rig or material: positions and classes come from the site.
 
 mod classify;
 mod fit;
 mod peak_spacing;
+pub mod search;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -39,6 +40,11 @@ impl Analysis {
     pub fn run(&self, series: &[[f64; 2]]) -> Result<Map<String, Value>, String> {
         self.check()?;
         self.method().run(series).map_err(|error| error.to_string())
+    }
+
+    /// The names in its result.
+    pub fn fields(&self) -> impl Iterator<Item = &str> {
+        peak_spacing::FIELDS.into_iter().chain([self.method().class_name])
     }
 
     fn method(&self) -> PeakSpacing<'_> {

@@ -8,7 +8,7 @@ use super::fit::{Errors, Line, PairFit, Peak, sum_of_squares};
 
 /// The class of a sample that shows no pair of peaks.
 const ABSENT: i64 = 0;
-const FIELDS: [&str; 4] = ["peak_distance", "peak_distance_error", "peaks", "confidence"];
+pub const FIELDS: [&str; 4] = ["peak_distance", "peak_distance_error", "peaks", "confidence"];
 /// How far the fit reaches beyond the expected positions, in multiples of `within`, to see the baseline.
 const MARGIN: f64 = 3.0;
 const MIN_POINTS_PER_PEAK: usize = 12;

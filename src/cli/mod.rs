@@ -13,6 +13,7 @@ mod output;
 mod plan;
 mod probe;
 mod prove;
+mod replay;
 mod report;
 mod run;
 mod sim;
@@ -115,6 +116,8 @@ enum Command {
     Audit(audit::Command),
     /// Print a closed session's file, such as samples.csv or result.json
     Artifact { session: Uuid, name: String },
+    /// Work a task's decisions out again from its rounds.json, moving nothing
+    Replay(replay::Args),
     /// Delete a closed session's request, result and files for good
     Forget { session: Uuid },
     /// Write the site's results, files and audit log to a new file, whether or not the daemon is running
@@ -190,6 +193,7 @@ fn run(Cli { site: chosen, command, .. }: Cli, output: Output) -> anyhow::Result
         Command::Cancel { id } => operator::operate(site, Verb::Abort, id, output),
         Command::Reset => operator::reset(site, output),
         Command::Artifact { session, name } => operator::artifact(site, session, name),
+        Command::Replay(args) => replay::run(&args, output),
         Command::Forget { session } => operator::forget(site, session, output),
         Command::Backup { file } => backup::backup(site, &file, output),
         Command::Restore { file } => backup::restore(site, &file, output),

@@ -129,6 +129,7 @@ impl Premises for Lab {
     fn act(&mut self, action: Action) -> Result<Option<Input>, Error> {
         match action {
             Action::Plan { session, task } => self.planner.plan(session, task),
+            Action::Advise { session, decision, dilemma } => self.planner.advise(session, decision, dilemma),
             Action::Write { session, channel, value, era } => {
                 let request = Request::Write { channel: channel.clone(), value, era };
                 self.ask_guard(request, move |answer| Input::Written {

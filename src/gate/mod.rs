@@ -2,6 +2,7 @@
 //!
 //! The checks come in the protocol's order: [`identify`], [`screen`], and [`assess`] once there is a plan.
 
+mod range;
 mod rehearsal;
 mod token;
 mod wear;
@@ -12,6 +13,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+pub use self::range::steer;
 pub use self::token::{Grant, TokenKey};
 use crate::hcp::{self, PeerId, ReasonCode, Rejection, Risk, Task};
 use crate::procedure::{self, Call, Op, Program};
@@ -123,6 +125,7 @@ fn is_in_range(version: &semver::Version, range: &str) -> bool {
 /// A plan that has passed every check, and the terms on which it may run.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Assessment {
+    /// Once a goal is under way, as its decisions so far have made it.
     pub program: Program,
     pub risk: Risk,
     pub needs_approval: bool,
@@ -173,25 +176,25 @@ pub fn assess_for_anyone(
         return Err(invalid(format!("the capability has no skill `{}`", call.skill)));
     }
     let (profile, program) = (&site.profile, procedure::compile(site, calls).map_err(invalid)?);
-    let hazards: BTreeSet<_> = program
-        .writes()
-        .filter_map(|(channel, value)| profile.hazard_fed_by(channel, value))
-        .map(String::from)
-        .collect();
-    let outputs = program
-        .writes()
+    let variants = range::variants(site, &program).map_err(invalid)?;
+    let programs = || std::iter::once(&program).chain(&variants);
+    let writes = || programs().flat_map(Program::writes);
+    let hazards: BTreeSet<_> =
+        writes().filter_map(|(channel, value)| profile.hazard_fed_by(channel, value)).map(String::from).collect();
+    let outputs = writes()
         .flat_map(|(channel, value)| risk::outputs_behind_write(profile, channel, value))
         .map(String::from)
         .collect();
 
-    let touched =
-        program.writes().map(|(channel, value)| risk::of_write(profile, channel, value)).max().unwrap_or(Risk::R1);
-    let takes = site.real(Duration::from_secs_f64(program.takes_s()));
-    let is_unattended = now.is_some_and(|now| is_unattended(site, &hazards, now, program.takes_s()));
+    let touched = writes().map(|(channel, value)| risk::of_write(profile, channel, value)).max().unwrap_or(Risk::R1);
+    let takes_s = programs().map(Program::takes_s).fold(0.0, f64::max);
+    let takes = site.real(Duration::from_secs_f64(takes_s));
+    let is_unattended = now.is_some_and(|now| is_unattended(site, &hazards, now, takes_s));
     let risk = if is_unattended { touched.raised() } else { touched }
         .max(capability.risk_floor.unwrap_or(capability.risk_ceiling));
 
-    rehearsal::rehearse(site, &program).and_then(|()| wear::check(site, &program)).map_err(|violation| {
+    let rehearse = |program| rehearsal::rehearse(site, program).and_then(|()| wear::check(site, program));
+    programs().try_for_each(rehearse).map_err(|violation| {
         Rejection::new(ReasonCode::SafetyViolation, violation)
             .at(risk)
             .suggesting("change the request to keep within that; the limits can't be relaxed")

@@ -1,9 +1,12 @@
 //! Expands calls on skills into a flat program, so that the whole of a plan can be checked before it starts.
 
+mod seek;
+
 use indexmap::IndexMap;
 use serde::Deserialize;
 
-use super::{Call, Condition, Op, OpKind, Program, Prospect, side_by_side_s};
+pub use self::seek::Course;
+use super::{Call, Condition, Goal, Op, OpKind, Program, Prospect, goal, side_by_side_s};
 use crate::analysis::Analysis;
 use crate::site::expr::Expr;
 use crate::site::skill::{Action, Operand, PREVIOUS, Scope, Step};
@@ -15,29 +18,48 @@ const MAX_EXPANSION: usize = 20_000;
 const MAX_TIME_S: f64 = 366.0 * 86_400.0;
 
 pub fn compile(site: &Site, calls: &[Call]) -> Result<Program, String> {
+    compile_along(site, calls, Course::after(&[]))
+}
+
+pub fn compile_along(site: &Site, calls: &[Call], course: Course) -> Result<Program, String> {
     let (present, previous) = (Prospect::all_off(site), Prospect::all_off(site));
-    let mut compiler =
-        Compiler { site, ops: Vec::new(), step: 0, expanded: 0, stuck: IndexMap::new(), present, previous };
+    let mut compiler = Compiler {
+        site,
+        ops: Vec::new(),
+        step: 0,
+        expanded: 0,
+        stuck: IndexMap::new(),
+        present,
+        previous,
+        course,
+        goals: Vec::new(),
+    };
     for (step, call) in calls.iter().enumerate() {
         compiler.step = step;
         compiler
             .call(&call.skill, &call.args)
             .map_err(|fault| format!("step {}, {}: {fault}", step + 1, call.skill))?;
     }
-    Ok(Program { calls: calls.into(), ops: compiler.ops })
+    seek::check_placement(&compiler.ops)?;
+    Ok(Program { calls: calls.into(), ops: compiler.ops, goals: compiler.goals })
 }
 
-/// Checks what loading a site can't: the analyses that its skills name.
+/// Checks what loading a site can't: the analyses that its skills name, and the results that its goals do.
 pub fn check_skills(site: &Site) -> Result<(), Error> {
     for (place, step) in site.skills.values().flat_map(|skill| skill.placed_steps()) {
         if let Action::Read { analyse: Some(written), .. } = &step.action {
             place.key("analyse").check(analysis(written))?;
         }
     }
+    for (place, step) in site.skills.values().flat_map(|skill| skill.placed_steps()) {
+        if let Action::Seek { seek, bodies: [_, measure] } = &step.action {
+            place.key("seek").check(goal::observed_unit(site, seek, measure))?;
+        }
+    }
     Ok(())
 }
 
-fn analysis(written: &serde_json::Value) -> Result<Analysis, String> {
+pub(super) fn analysis(written: &serde_json::Value) -> Result<Analysis, String> {
     let analysis = Analysis::deserialize(written).map_err(|fault| fault.to_string())?;
     analysis.check().map(|()| analysis)
 }
@@ -52,6 +74,8 @@ struct Compiler<'a> {
     /// The outputs' values after the plan last set each, and before.
     present: Prospect<'a>,
     previous: Prospect<'a>,
+    course: Course<'a>,
+    goals: Vec<Goal>,
 }
 
 /// A skip that doesn't know yet where it lands, and the outputs as it leaves them.
@@ -146,6 +170,7 @@ impl<'a> Compiler<'a> {
                 }
             }
             Action::Parallel { branches } => self.fork(branches, scope)?,
+            Action::Seek { seek, bodies } => self.seek(seek, bodies, scope)?,
         }
         Ok(())
     }

@@ -7,6 +7,7 @@ mod call;
 mod compile;
 mod cursor;
 mod finding;
+mod goal;
 mod interruption;
 mod prospect;
 mod run;
@@ -24,8 +25,9 @@ use serde::{Deserialize, Serialize};
 
 pub use self::bench::{Bench, Reading, Sample};
 pub use self::call::{Call, calls_in};
-pub use self::compile::{check_skills, compile};
+pub use self::compile::{Course, check_skills, compile, compile_along};
 pub use self::finding::Measurement;
+pub use self::goal::{Advice, Chooser, Dilemma, Goal, Pursuit};
 pub use self::prospect::Prospect;
 pub use self::run::{Need, Run};
 pub use self::tally::Account;
@@ -37,6 +39,9 @@ use crate::site::expr::Expr;
 pub struct Program {
     pub calls: Vec<Call>,
     pub ops: Vec<Op>,
+    /// In the order in which they come.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub goals: Vec<Goal>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -89,6 +94,10 @@ pub enum OpKind {
     Fork {
         branches: Vec<Range<usize>>,
         join: usize,
+    },
+    /// Waits until it is settled what the goal with this index does next.
+    Decide {
+        goal: usize,
     },
 }
 

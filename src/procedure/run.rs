@@ -47,6 +47,10 @@ pub enum Need {
     Confirmation {
         prompt: String,
     },
+    /// On the goal with this index. It is given again and again, until that has been decided.
+    Decision {
+        goal: usize,
+    },
     /// Or the answer to what it has asked for.
     Time,
     /// It has ended.
@@ -93,7 +97,7 @@ impl Run {
                     self.count_before(lane, (channel, *value), program, bench);
                     false
                 }
-                OpKind::Read { .. } | OpKind::Ask { .. } | OpKind::Fork { .. } => false,
+                OpKind::Read { .. } | OpKind::Ask { .. } | OpKind::Fork { .. } | OpKind::Decide { .. } => false,
                 OpKind::Fail { message } => return Err(message.clone()),
                 OpKind::Settle { channel, within_s } => {
                     let miss = self.standing(program, site).out_of_band(channel, bench);
@@ -146,13 +150,14 @@ impl Run {
                 OpKind::Set { channel, value } => Need::Write { channel: channel.clone(), value: *value },
                 OpKind::Read { channel, .. } if !is_reading => Need::Read { channel: channel.clone() },
                 OpKind::Ask { prompt } => Need::Confirmation { prompt: prompt.clone() },
+                OpKind::Decide { goal } => Need::Decision { goal: *goal },
                 _ => return None,
             };
             Some((cursor, need))
         });
         // Longest wait first, so that a loop of reads can't starve another branch.
         if let Some((cursor, need)) = needs.min_by_key(|(cursor, _)| std::cmp::Reverse(cursor.waited)) {
-            cursor.is_asking = !matches!(need, Need::Confirmation { .. });
+            cursor.is_asking = !matches!(need, Need::Confirmation { .. } | Need::Decision { .. });
             return need;
         }
         if self.present(program).is_some() { Need::Time } else { Need::Nothing }
@@ -183,6 +188,11 @@ impl Run {
         if matches!(self.trunk.op(program), Some(Op { kind: OpKind::Ask { .. }, .. })) {
             self.trunk.complete();
         }
+    }
+
+    /// Goes on from [`Need::Decision`], in the program that follows from the decision.
+    pub fn decided(&mut self) {
+        self.trunk.complete();
     }
 
     /// Takes the value that [`Need::Read`] asked for, when the task has run for `elapsed_s`.

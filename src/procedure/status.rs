@@ -73,6 +73,7 @@ impl Run {
                 Some(format!("waiting until {condition}; now {}", readings(condition, bench)))
             }
             OpKind::Skip { condition, .. } => Some(format!("waiting for a reading to decide {condition}")),
+            OpKind::Decide { .. } => Some("deciding on the next round".into()),
             _ => held_back(cursor),
         };
         self.lanes().iter().filter_map(activity).reduce(|first, second| format!("{first}; {second}"))

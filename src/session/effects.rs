@@ -7,6 +7,7 @@ use serde_json::Value;
 use uuid::Uuid;
 
 use crate::hcp::{Message, Task};
+use crate::procedure::Dilemma;
 
 #[derive(Debug, Default)]
 pub struct Effects {
@@ -72,6 +73,12 @@ pub enum Action {
     Plan {
         session: Uuid,
         task: Box<Task>,
+    },
+    /// Puts a goal's open moves to the model. `decision` ties the answer to them.
+    Advise {
+        session: Uuid,
+        decision: usize,
+        dilemma: Dilemma,
     },
     Write {
         session: Uuid,

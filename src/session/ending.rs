@@ -94,6 +94,7 @@ impl Session {
         }
         if !self.working.files_nothing {
             self.file_readings(turn);
+            self.file_trace(turn);
         }
         turn.effects.actions.push(Action::Collect { session: self.brief.id });
     }

@@ -101,6 +101,7 @@ pub fn submit(live: &mut IndexMap<Uuid, Session>, arrival: Arrival, turn: &mut T
         approved_by: None,
         granted: None,
         earlier_readings: Vec::new(),
+        pursuits: Vec::new(),
     };
     let session = live.entry(brief.id).or_insert(Session::new(brief, new_progress(turn)));
     (session.brief_changed, session.progress_changed) = (true, true);

@@ -8,7 +8,8 @@
 //!
 //! `intake` takes commands, within what `load` allows. `queue` decides who is next, `work` runs a task, `ending`
 //! closes it, `operator` takes people's verbs, and `stream` tells the caller. `readings` keeps what a task reads, for
-//! `table` and `plot`. `recovery` follows a restart, and `salvage` the loss of the store.
+//! `table` and `plot`. `rounds` decides how a goal goes on. `recovery` follows a restart, and `salvage` the loss of
+//! the store.
 
 mod effects;
 mod ending;
@@ -21,6 +22,7 @@ mod queue;
 mod readings;
 mod record;
 mod recovery;
+mod rounds;
 mod salvage;
 mod stream;
 mod table;
@@ -46,12 +48,13 @@ pub use self::moment::Moment;
 pub use self::operator::Verb;
 pub use self::record::{Archive, BRIEFS, Brief, PROGRESS, Progress, Receipt, archive_key, progress_key, receipt_key};
 use self::record::{Phase, Session};
+pub use self::rounds::ADVICE_PATIENCE;
 pub use self::salvage::Trace;
 pub use self::view::View;
 use crate::gate::{Origin, Refusal, TokenKey};
 use crate::hcp::{Abort, Artifact, PeerId, Rejection};
 pub use crate::procedure::Sample;
-use crate::procedure::{Bench, Call, Reading};
+use crate::procedure::{Advice, Bench, Call, Reading};
 use crate::site::Site;
 use crate::site::driver::Value;
 
@@ -64,6 +67,12 @@ pub enum Input {
     Planned {
         session: Uuid,
         plan: Result<Vec<Call>, Rejection>,
+    },
+    /// The model's answer to `Action::Advise`, or why there is none.
+    Advised {
+        session: Uuid,
+        decision: usize,
+        advice: Result<Advice, String>,
     },
     Written {
         session: Uuid,
@@ -181,6 +190,9 @@ impl Sessions {
                     with(abort.session_id, Box::new(|it| it.asked_to_abort(&abort, &origin, turn)))
                 }
                 Input::Planned { session, plan } => with(session, Box::new(|it| it.planned(plan, turn))),
+                Input::Advised { session, decision, advice } => {
+                    with(session, Box::new(|it| it.advised(decision, advice, turn)))
+                }
                 Input::Written { session, channel, value, outcome } => {
                     with(session, Box::new(|it| it.written(&channel, value, outcome, turn)))
                 }

@@ -28,6 +28,7 @@ impl Session {
     /// What the result gives as its outputs.
     pub fn findings(&self) -> Map<String, Value> {
         let mut outputs = self.progress.run.outputs.clone();
+        outputs.extend(self.goal_reports());
         for Measurement { step, name, value, unit, .. } in self.readings() {
             if let Value::Array(all) = outputs.entry("readings").or_insert(json!([])) {
                 all.push(json!({"step": step, "name": name, "value": value, "unit": unit}));

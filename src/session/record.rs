@@ -14,7 +14,7 @@ use super::moment::Moment;
 use super::recovery::{Recovery, Restarts};
 use crate::gate::{Assessment, Grant};
 use crate::hcp::{Artifact, DataClass, ErrorCode, Interruption, Message, PeerId, Rejection, Risk, State, Task};
-use crate::procedure::{Call, Measurement, Run};
+use crate::procedure::{Call, Measurement, Pursuit, Run};
 
 pub const BRIEFS: &str = "brief/";
 pub const PROGRESS: &str = "progress/";
@@ -60,6 +60,9 @@ pub struct Brief {
     /// Its readings, but for those in `Progress`.
     #[serde(default)]
     pub earlier_readings: Vec<Measurement>,
+    /// The decisions on each of its goals that has begun.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub pursuits: Vec<Pursuit>,
 }
 
 /// The part of a session that each checkpoint rewrites.
@@ -174,6 +177,8 @@ pub struct Working {
     pub files_nothing: bool,
     /// The outputs that it has set.
     pub set: std::collections::BTreeSet<String>,
+    /// The value of `Progress::elapsed` at which the model was asked about the open decision.
+    pub asked_at: Option<Duration>,
     pub announced_step: Option<usize>,
     /// Each is a value of `Progress::elapsed`.
     pub stored: Duration,

@@ -51,7 +51,7 @@ impl Session {
     }
 
     pub fn plan(&self, site: &Site) -> Vec<String> {
-        self.brief.calls.iter().map(|call| call.show(site)).collect()
+        self.brief.calls.iter().enumerate().map(|(step, call)| call.show(site) + &self.goals_of(step)).collect()
     }
 
     /// Whom it is waiting for, and why. The words hold none of the task's data.

@@ -129,6 +129,7 @@ impl Session {
                 Need::Time => return turn.effects.actions.extend(requests),
                 Need::Nothing => return self.end(Outcome::Completed, turn),
                 Need::Confirmation { prompt } => return self.pause(Pause::Prompt(prompt), turn),
+                Need::Decision { goal } => return self.decide(goal, turn),
                 Need::Read { channel } => {
                     key.check(site, grant, token, elapsed, None).map(|()| Action::Read { session, channel })
                 }
@@ -243,18 +244,7 @@ impl Session {
         });
         (self.working.announced_step, self.working.reported) = (Some(done), self.progress.elapsed);
         if before.is_some_and(|before| before < done) {
-            self.progress.checkpoints += 1;
-            let (checkpoint_id, description) =
-                (self.last_checkpoint().unwrap_or_default(), format!("{done} of {count} steps are done"));
-            self.emit(
-                Event::CheckpointCreated {
-                    checkpoint_id,
-                    description,
-                    resumable: true,
-                    created_at: turn.world.moment.at,
-                },
-                turn,
-            );
+            self.checkpoint(format!("{done} of {count} steps are done"), turn);
         }
         let is_thinned = is_strained(&self.brief.caller, &site.config.limits, turn.world)
             && self.progress.elapsed < self.working.last_progress_event + THINNED_REPORT_EVERY;
@@ -262,6 +252,12 @@ impl Session {
             self.working.last_progress_event = self.progress.elapsed;
             self.emit(event, turn);
         }
+    }
+
+    pub fn checkpoint(&mut self, description: String, turn: &mut Turn) {
+        self.progress.checkpoints += 1;
+        let (checkpoint_id, created_at) = (self.last_checkpoint().unwrap_or_default(), turn.world.moment.at);
+        self.emit(Event::CheckpointCreated { checkpoint_id, description, resumable: true, created_at }, turn);
     }
 
     pub fn last_checkpoint(&self) -> Option<String> {

@@ -14,7 +14,7 @@ use crate::hcp::Artifact;
 pub const SAMPLES: &str = "samples.csv";
 const SEALED: &str = ".sealed";
 /// By how a name ends. Any other file, such as one that a crash left half written, isn't an artifact.
-const MEDIA_TYPES: [(&str, &str); 2] = [(".csv", "text/csv"), (".svg", "image/svg+xml")];
+const MEDIA_TYPES: [(&str, &str); 3] = [(".csv", "text/csv"), (".json", "application/json"), (".svg", "image/svg+xml")];
 
 pub struct Artifacts {
     pub folder: PathBuf,

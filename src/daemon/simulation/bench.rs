@@ -143,6 +143,9 @@ impl Bench {
                 let plan = calls_in(&task.context, &self.site, &self.site.capabilities[&task.capability]);
                 Input::Planned { session, plan: Ok(plan.unwrap()) }
             }
+            Action::Advise { session, decision, .. } => {
+                Input::Advised { session, decision, advice: Err("none".into()) }
+            }
             Action::Collect { session } => Input::Collected { session, artifacts: Vec::new() },
             Action::TakeOver { .. } => return self.busy.clear(),
             Action::Sample { .. } => return,

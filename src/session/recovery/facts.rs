@@ -83,8 +83,8 @@ impl Session {
         if self.working.rechecked_risk.is_none() {
             let now = gate::assess(turn.site, &brief.caller, brief.believed, &brief.task, &brief.calls, None).ok()?;
             let before = brief.assessment.as_ref()?;
-            let is_same =
-                (&before.program, &before.outputs, &before.hazards) == (&now.program, &now.outputs, &now.hazards);
+            let program = gate::steer(turn.site, &now, &brief.pursuits).ok()?;
+            let is_same = (&before.program, &before.outputs, &before.hazards) == (&program, &now.outputs, &now.hazards);
             self.working.rechecked_risk = is_same.then_some(now.risk);
         }
         self.working.rechecked_risk

@@ -1,5 +1,6 @@
 //! Sessions against a perfect rig and a store in memory, in virtual time.
 
+mod goals;
 mod life;
 mod load;
 mod recovery;
@@ -36,6 +37,8 @@ struct Lab {
     /// Writes to this channel go unanswered.
     silent: &'static str,
     submitted: u32,
+    /// If there is a queue, actions wait in it for the test to carry them out.
+    deferred: Option<VecDeque<Action>>,
 }
 
 fn step(skill: &str, args: Json) -> Json {
@@ -107,6 +110,7 @@ impl Lab {
             writes: Vec::new(),
             silent: "",
             submitted: 0,
+            deferred: None,
         }
     }
 
@@ -133,7 +137,8 @@ impl Lab {
             unavailable,
             busy: &self.busy,
         };
-        let (result, effects) = act(&mut self.sessions, &world);
+        let (result, mut effects) = act(&mut self.sessions, &world);
+        self.deferred.iter_mut().for_each(|queue| queue.extend(effects.actions.drain(..)));
         for change in effects.changes {
             self.records.remove(&change.key);
             self.records.extend(change.value.map(|value| (change.key, value)));
@@ -161,7 +166,7 @@ impl Lab {
             }
             Action::Read { session, .. } => Some(Input::Measured { session, outcome: Ok(Value::Number(21.5)) }),
             Action::Collect { session } => Some(Input::Collected { session, artifacts: Vec::new() }),
-            Action::Plan { .. } | Action::TakeOver { .. } | Action::Sample { .. } => None,
+            Action::Plan { .. } | Action::Advise { .. } | Action::TakeOver { .. } | Action::Sample { .. } => None,
         }));
         inputs.into_iter().for_each(|input| self.handle(input));
         result

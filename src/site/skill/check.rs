@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::rounds::Sweep;
-use super::{Action, Operand, PREVIOUS, Scope, Skill, Step};
+use super::{Action, Operand, PREVIOUS, Scope, Seek, Skill, Step};
 use crate::site::driver::Kind;
 use crate::site::expr::Expr;
 use crate::site::units::Unit;
@@ -86,6 +86,12 @@ impl Checker<'_> {
             if let Action::For { sweep, .. } = &step.action {
                 inner.scope = declare(inner.scope, &sweep.name, place.check(sweep.unit(&self.scope))?, &place)?;
             }
+            if let Action::Seek { seek, bodies: [steps, measure] } = &step.action {
+                inner.steps(measure, &place.key("measure"))?;
+                inner.scope = declare(inner.scope, &seek.vary, &seek.resolution.unit, &place)?;
+                inner.steps(steps, &place.key("steps"))?;
+                continue;
+            }
             step.action.placed_bodies(&place).try_for_each(|(list, steps)| inner.steps(steps, &list))?;
         }
         Ok(())
@@ -145,11 +151,22 @@ impl Checker<'_> {
                 knows(scope, &count.0).and_then(|()| count.0.number(|name| scope.value(name))).map(drop)
             }
             Action::For { sweep, .. } => self.sweep(sweep),
+            Action::Seek { seek, .. } => self.seek(seek),
             Action::Parallel { branches } if branches.len() < 2 => {
                 Err("`parallel` needs at least two lists of steps, as in [[…], […]]".into())
             }
             Action::Ask { .. } | Action::Block { .. } | Action::Parallel { .. } => Ok(()),
         }
+    }
+
+    fn seek(&self, seek: &Seek) -> Result<(), String> {
+        let (varied, observed) = (&seek.resolution.unit, &seek.tolerance.unit);
+        let mut amounts = [&seek.from, &seek.to].into_iter().chain(&seek.total);
+        amounts.try_for_each(|amount| fits(&self.scope, amount, Some(varied)))?;
+        if let Some(gain) = &seek.max_gain {
+            gain.change.difference_in(observed).and(gain.per.difference_in(varied))?;
+        }
+        fits(&self.scope, &seek.target, Some(observed)).and_then(|()| seek.check())
     }
 
     fn sweep(&self, sweep: &Sweep) -> Result<(), String> {

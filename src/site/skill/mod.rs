@@ -3,6 +3,7 @@
 mod check;
 mod operand;
 mod rounds;
+mod seek;
 mod step;
 #[cfg(test)]
 pub mod trial;
@@ -11,6 +12,7 @@ use indexmap::IndexMap;
 use serde::Deserialize;
 
 pub use self::operand::{Operand, Scope};
+pub use self::seek::{Budget, Miss, Seek, actions_in};
 pub use self::step::{Action, Step};
 use super::Place;
 use super::expr::Expr;

@@ -3,8 +3,8 @@
 use indexmap::IndexMap;
 use serde::{Deserialize, Deserializer, de};
 
-use super::Operand;
 use super::rounds::{Count, Sweep};
+use super::{Operand, Seek};
 use crate::site::Place;
 use crate::site::expr::Expr;
 
@@ -64,6 +64,11 @@ pub enum Action {
     Parallel {
         branches: Vec<Vec<Step>>,
     },
+    /// The bodies are a round's `steps`, which act on its value, and `measure`.
+    Seek {
+        seek: Box<Seek>,
+        bodies: [Vec<Step>; 2],
+    },
 }
 
 impl Step {
@@ -84,6 +89,7 @@ impl Action {
         match self {
             Self::Block { steps } | Self::Repeat { steps, .. } | Self::For { steps, .. } => std::slice::from_ref(steps),
             Self::Parallel { branches } => branches,
+            Self::Seek { bodies, .. } => bodies,
             _ => &[],
         }
     }
@@ -92,6 +98,7 @@ impl Action {
     pub(super) fn placed_bodies(&self, place: &Place) -> impl Iterator<Item = (Place, &[Step])> {
         self.bodies().iter().enumerate().map(move |(index, steps)| match self {
             Self::Parallel { .. } => (place.key("parallel").key(index), steps.as_slice()),
+            Self::Seek { .. } if index == 1 => (place.key("measure"), steps.as_slice()),
             _ => (place.key("steps"), steps.as_slice()),
         })
     }
@@ -123,6 +130,8 @@ struct WrittenStep {
     from: Option<Operand>,
     step: Option<Operand>,
     parallel: Option<Vec<Vec<Step>>>,
+    seek: Option<Box<Seek>>,
+    measure: Option<Vec<Step>>,
     steps: Option<Vec<Step>>,
 }
 
@@ -185,13 +194,16 @@ impl TryFrom<WrittenStep> for Step {
             }
         } else if let Some(branches) = step.parallel.take() {
             Action::Parallel { branches }
+        } else if let Some(seek) = step.seek.take() {
+            let bodies = step.steps.take().zip(step.measure.take()).ok_or("`seek` needs `steps` and `measure`")?;
+            Action::Seek { seek, bodies: bodies.into() }
         } else if step.until.is_some() {
             return Err("every loop is bounded; add `repeat`, the most rounds that it may take".into());
         } else if let Some(steps) = step.steps.take() {
             Action::Block { steps }
         } else {
             return Err("a step needs one of `set`, `settle`, `wait_until`, `hold`, `read`, `ask`, `call`, `repeat`, \
-                        `for`, `parallel` and `steps`"
+                        `for`, `parallel`, `seek` and `steps`"
                 .into());
         };
         let unused = [
@@ -213,6 +225,8 @@ impl TryFrom<WrittenStep> for Step {
             ("from", step.from.is_some()),
             ("step", step.step.is_some()),
             ("parallel", step.parallel.is_some()),
+            ("seek", step.seek.is_some()),
+            ("measure", step.measure.is_some()),
             ("steps", step.steps.is_some()),
         ];
         match unused.iter().find(|(_, present)| *present) {
