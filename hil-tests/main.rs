@@ -9,6 +9,7 @@ mod commissioning;
 mod data_classes;
 mod experiments;
 mod fixtures;
+mod goals;
 mod interlocks;
 mod lab;
 mod own_failures;
