@@ -45,5 +45,6 @@ mod sim;
 mod site;
 mod socket;
 mod store;
+mod tools;
 
 pub use cli::main;

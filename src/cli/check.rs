@@ -9,9 +9,11 @@ use crate::daemon::check;
 use crate::daemon::custody::StateFolder;
 use crate::guard::response;
 use crate::site::units::Time;
+use crate::tools;
 
 pub fn run(folder: &Path, output: Output) -> anyhow::Result<()> {
-    let site = match check::load(folder).and_then(|site| check::secrets(&site).map(|_| site)) {
+    let site = match check::load(folder).and_then(|site| check::secrets(&site).and(tools::check(&site)).map(|()| site))
+    {
         Ok(site) => site,
         Err(error) if output.is_json => {
             output.report(

@@ -17,6 +17,7 @@ mod report;
 mod run;
 mod sim;
 mod stop;
+mod tools;
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -59,6 +60,11 @@ enum Command {
     /// Manage the local model
     #[command(subcommand)]
     Model(ModelCommand),
+    /// Start the site's MCP servers, and compare their tools with those that it allows
+    Tools,
+    /// The process around an MCP server, which the daemon starts
+    #[command(hide = true)]
+    KeepToolServer,
     /// Run a simulated site's instruments, or meddle with them
     Sim {
         #[command(subcommand)]
@@ -180,6 +186,8 @@ fn run(Cli { site: chosen, command, .. }: Cli, output: Output) -> anyhow::Result
             let pulled = model::pull(&model::Cache::from_env(), model::PullOptions { from, runtime })?;
             output.report(&pulled, || format!("{} is ready in {}", pulled.source, pulled.folder.display()))
         }
+        Command::Tools => tools::run(site, output),
+        Command::KeepToolServer => match crate::tools::keep()? {},
         Command::Sim { command } => sim::run(site, command, output),
         Command::Run => run::run(site),
         Command::Status => operator::status(site, output),

@@ -6,6 +6,8 @@ use std::time::Duration;
 use sd_notify::NotifyState;
 use tokio::runtime::Runtime;
 use tokio::signal::unix::{Signal, SignalKind, signal};
+use tracing_subscriber::filter::{LevelFilter, Targets};
+use tracing_subscriber::prelude::*;
 
 use super::output::say;
 use super::stop;
@@ -18,7 +20,9 @@ pub fn run(folder: &Path) -> anyhow::Result<()> {
     let (log, _flush_at_exit) = tracing_appender::non_blocking::NonBlockingBuilder::default()
         .buffered_lines_limit(1000)
         .finish(std::io::stderr());
-    tracing_subscriber::fmt().with_writer(log).with_target(false).init();
+    // rmcp logs what a tool's server sends, which may be a task's data.
+    let sources = Targets::new().with_default(LevelFilter::INFO).with_target("rmcp", LevelFilter::OFF);
+    tracing_subscriber::fmt().with_writer(log).with_target(false).finish().with(sources).init();
     let mut signals = Signals::catch()?;
     let daemon = Daemon::start(folder).inspect_err(|_| stop::make_safe_if_unattended(folder))?;
     let _ = sd_notify::notify(&[NotifyState::Ready]);

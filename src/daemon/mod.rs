@@ -5,6 +5,7 @@
 //! | guard, one per bus, recorder | the rig (see `guard`) |
 //! | clerk | the sessions, the store and the audit log |
 //! | planner | the model's process |
+//! | tools | the MCP servers' processes |
 //! | broker | the AMQP connections |
 //! | console | the control socket |
 

@@ -21,6 +21,7 @@ use crate::rules::Refusal;
 use crate::session::{Action, Audit, File, Input, Sample, World};
 use crate::site::{Site, units};
 use crate::store::{Artifacts, Error, SAMPLES, Sealer};
+use crate::tools::Toolbox;
 
 pub struct Lab {
     site: Arc<Site>,
@@ -32,6 +33,7 @@ pub struct Lab {
     pub secret_at: Option<Instant>,
     guard: Guard,
     planner: Planner,
+    toolbox: Toolbox,
     events: mpsc::Sender<Event>,
 }
 
@@ -50,6 +52,7 @@ impl Lab {
             artifacts: Artifacts { folder: state.sessions(), sealer },
             secret_at: None,
             planner: planner::start(site.clone(), events.clone())?,
+            toolbox: Toolbox::open(site.clone())?,
             site,
             guard,
             events,
@@ -140,9 +143,16 @@ impl Premises for Lab {
                     answer.and_then(|value| value.ok_or_else(|| Refusal::Failed("the read gave nothing".into())));
                 Input::Measured { session, outcome }
             }),
+            Action::CallTool { session, op, request } => {
+                let events = self.events.clone();
+                self.toolbox.call(session, request, move |outcome| {
+                    let _ = events.send(Event::Input(Input::ToolAnswered { session, op, outcome }));
+                });
+            }
             Action::TakeOver { outputs } => self.guard.send(Request::TakeOver { outputs }, drop),
             Action::Sample { session, process_s, is_secret } => self.sample(session, process_s, is_secret)?,
             Action::Collect { session } => {
+                self.toolbox.abandon(session);
                 return Ok(Some(Input::Collected { session, artifacts: self.artifacts.list(session)? }));
             }
         }

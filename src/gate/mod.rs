@@ -4,6 +4,7 @@
 
 mod rehearsal;
 mod token;
+mod tools;
 mod wear;
 
 use std::collections::BTreeSet;
@@ -145,6 +146,7 @@ pub fn assess(
 ) -> Result<Assessment, Rejection> {
     let (caller, capability) = access(site, id, task)?;
     let mut assessment = assess_for_anyone(site, capability, calls, now)?;
+    tools::admit(site, &assessment.program, task.constraints.data_classification)?;
     let (risk, limit) = (assessment.risk, caller.max_risk.min(believed));
     if risk > limit {
         let remedy =
@@ -189,6 +191,7 @@ pub fn assess_for_anyone(
     let takes = site.real(Duration::from_secs_f64(program.takes_s()));
     let is_unattended = now.is_some_and(|now| is_unattended(site, &hazards, now, program.takes_s()));
     let risk = if is_unattended { touched.raised() } else { touched }
+        .max(tools::risk(site, &program))
         .max(capability.risk_floor.unwrap_or(capability.risk_ceiling));
 
     rehearsal::rehearse(site, &program).and_then(|()| wear::check(site, &program)).map_err(|violation| {

@@ -3,7 +3,7 @@
 use indexmap::IndexMap;
 use serde::Deserialize;
 
-use super::{Call, Condition, Op, OpKind, Program, Prospect, side_by_side_s};
+use super::{Call, Condition, Op, OpKind, Program, Prospect, ToolCall, side_by_side_s};
 use crate::analysis::Analysis;
 use crate::site::expr::Expr;
 use crate::site::skill::{Action, Operand, PREVIOUS, Scope, Step};
@@ -127,6 +127,10 @@ impl<'a> Compiler<'a> {
                 self.push(0.0, OpKind::Read { channel: channel.clone(), name: name.clone(), analysis });
             }
             Action::Ask { prompt } => self.push(0.0, OpKind::Ask { prompt: prompt.clone() }),
+            Action::Tool { server, skill } => {
+                let call = ToolCall::new(site, server, skill, scope, &self.ops)?;
+                self.push(call.terms(site).timeout.0.as_secs_f64(), OpKind::Tool(call.into()));
+            }
             Action::Call { skill, with } => {
                 let unit = |name: &str| Some(&site.skills[skill].params[name].unit);
                 let args = with.iter().map(|(name, operand)| Ok((name.clone(), operand.value(unit(name), scope)?)));

@@ -15,6 +15,7 @@ mod status;
 mod tally;
 #[cfg(test)]
 mod tests;
+mod tool;
 
 use std::fmt;
 use std::ops::Range;
@@ -29,6 +30,7 @@ pub use self::finding::Measurement;
 pub use self::prospect::Prospect;
 pub use self::run::{Need, Run};
 pub use self::tally::Account;
+pub use self::tool::ToolCall;
 use crate::analysis::Analysis;
 use crate::site::expr::Expr;
 
@@ -76,6 +78,7 @@ pub enum OpKind {
     Ask {
         prompt: String,
     },
+    Tool(Box<ToolCall>),
     /// Goes on at the operation `to` if the condition comes out as `when`.
     Skip {
         condition: Condition,

@@ -11,7 +11,7 @@ use super::cursor::Cursor;
 use super::finding::Finding;
 use super::standing::Standing;
 use super::tally::Count;
-use super::{Bench, Op, OpKind, Program};
+use super::{Bench, Op, OpKind, Program, ToolCall};
 use crate::site::Site;
 use crate::site::driver::Value;
 
@@ -32,6 +32,9 @@ pub struct Run {
     pub(super) counts: BTreeMap<String, Count>,
     /// The last reading of each name, and what analyses made of them.
     pub outputs: Map<String, Json>,
+    /// The last result of each tool, by its skill.
+    #[serde(default, skip_serializing_if = "Map::is_empty")]
+    pub tool_results: Map<String, Json>,
 }
 
 /// What a run needs in order to go on.
@@ -46,6 +49,11 @@ pub enum Need {
     },
     Confirmation {
         prompt: String,
+    },
+    /// `op` is its index in the program.
+    Tool {
+        call: Box<ToolCall>,
+        op: usize,
     },
     /// Or the answer to what it has asked for.
     Time,
@@ -93,7 +101,7 @@ impl Run {
                     self.count_before(lane, (channel, *value), program, bench);
                     false
                 }
-                OpKind::Read { .. } | OpKind::Ask { .. } | OpKind::Fork { .. } => false,
+                OpKind::Read { .. } | OpKind::Ask { .. } | OpKind::Tool(_) | OpKind::Fork { .. } => false,
                 OpKind::Fail { message } => return Err(message.clone()),
                 OpKind::Settle { channel, within_s } => {
                     let miss = self.standing(program, site).out_of_band(channel, bench);
@@ -146,6 +154,7 @@ impl Run {
                 OpKind::Set { channel, value } => Need::Write { channel: channel.clone(), value: *value },
                 OpKind::Read { channel, .. } if !is_reading => Need::Read { channel: channel.clone() },
                 OpKind::Ask { prompt } => Need::Confirmation { prompt: prompt.clone() },
+                OpKind::Tool(call) => Need::Tool { call: call.clone(), op: cursor.next },
                 _ => return None,
             };
             Some((cursor, need))
@@ -207,8 +216,8 @@ impl Run {
 
     /// The cursor that awaits the answer to a write to this channel, or else to a read.
     fn asker(&mut self, program: &Program, written: Option<&str>) -> Option<&mut Cursor> {
-        let writes = |cursor: &Cursor| cursor.op(program).and_then(Op::write).map(|(channel, _)| channel);
-        self.lanes_mut().iter_mut().find(|cursor| cursor.is_asking && writes(cursor) == written)
+        let fits = |op: &Op| op.tool_call().is_none() && op.write().map(|(channel, _)| channel) == written;
+        self.lanes_mut().iter_mut().find(|cursor| cursor.is_asking && cursor.op(program).is_some_and(fits))
     }
 
     /// The first operation that is still to be completed.

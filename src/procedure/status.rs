@@ -73,6 +73,7 @@ impl Run {
                 Some(format!("waiting until {condition}; now {}", readings(condition, bench)))
             }
             OpKind::Skip { condition, .. } => Some(format!("waiting for a reading to decide {condition}")),
+            OpKind::Tool(call) => Some(format!("waiting for the tool {}", call.skill)),
             _ => held_back(cursor),
         };
         self.lanes().iter().filter_map(activity).reduce(|first, second| format!("{first}; {second}"))

@@ -90,7 +90,7 @@ impl Rig {
                     }
                 }
                 Need::Nothing => break requests.push("end".into()),
-                Need::Time | Need::Confirmation { .. } => break,
+                Need::Time | Need::Confirmation { .. } | Need::Tool { .. } => break,
             }
         }
         Ok(requests.join(" "))

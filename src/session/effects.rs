@@ -3,10 +3,11 @@
 use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Map, Value};
 use uuid::Uuid;
 
-use crate::hcp::{Message, Task};
+use crate::hcp::{DataClass, Message, PeerId, Task};
+use crate::site::units::Time;
 
 #[derive(Debug, Default)]
 pub struct Effects {
@@ -68,6 +69,16 @@ pub struct Mail {
 }
 
 #[derive(Debug)]
+pub struct ToolRequest {
+    pub server: String,
+    pub tool: String,
+    pub arguments: Map<String, Value>,
+    pub timeout: Time,
+    /// Whose data the arguments are, and of which class.
+    pub owner: (PeerId, DataClass),
+}
+
+#[derive(Debug)]
 pub enum Action {
     Plan {
         session: Uuid,
@@ -82,6 +93,12 @@ pub enum Action {
     Read {
         session: Uuid,
         channel: String,
+    },
+    /// Answered with `Input::ToolAnswered`.
+    CallTool {
+        session: Uuid,
+        op: usize,
+        request: ToolRequest,
     },
     /// Cuts the start-up cool-down short, for a task that resumes.
     TakeOver {

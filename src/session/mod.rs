@@ -26,6 +26,7 @@ mod stream;
 mod table;
 #[cfg(test)]
 mod tests;
+mod tools;
 mod view;
 mod work;
 
@@ -38,7 +39,7 @@ use rand_chacha::ChaCha20Rng;
 use rand_chacha::rand_core::{Rng, SeedableRng};
 use uuid::Uuid;
 
-pub use self::effects::{Action, Audit, Effects, Ended, File, Mail};
+pub use self::effects::{Action, Audit, Effects, Ended, File, Mail, ToolRequest};
 pub use self::intake::Arrival;
 use self::load::Rates;
 pub use self::load::Room;
@@ -74,6 +75,11 @@ pub enum Input {
     Measured {
         session: Uuid,
         outcome: Result<Value, Refusal>,
+    },
+    ToolAnswered {
+        session: Uuid,
+        op: usize,
+        outcome: Result<serde_json::Value, String>,
     },
     ShutDown {
         session: Uuid,
@@ -185,6 +191,9 @@ impl Sessions {
                     with(session, Box::new(|it| it.written(&channel, value, outcome, turn)))
                 }
                 Input::Measured { session, outcome } => with(session, Box::new(|it| it.measured(outcome, turn))),
+                Input::ToolAnswered { session, op, outcome } => {
+                    with(session, Box::new(|it| it.tool_answered(op, outcome, turn)))
+                }
                 Input::ShutDown { session, failure } => with(session, Box::new(|it| it.shut_down(failure, turn))),
                 Input::Collected { session, artifacts } => with(session, Box::new(|it| it.collected(artifacts, turn))),
                 Input::Lost { channel, message } => live.values_mut().for_each(|it| it.lost(&channel, &message, turn)),

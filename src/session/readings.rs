@@ -8,6 +8,7 @@ use super::plot::plot;
 use super::record::Session;
 use super::table::{Point, Table};
 use crate::procedure::Measurement;
+use crate::site::tools;
 
 /// Every checkpoint rewrites the recent readings, so once there are this many they move to the brief.
 const MAX_RECENT: usize = 64;
@@ -21,7 +22,7 @@ impl Session {
         }
     }
 
-    fn readings(&self) -> impl Iterator<Item = &Measurement> {
+    pub fn readings(&self) -> impl Iterator<Item = &Measurement> {
         self.brief.earlier_readings.iter().chain(&self.progress.recent_readings)
     }
 
@@ -33,6 +34,8 @@ impl Session {
                 all.push(json!({"step": step, "name": name, "value": value, "unit": unit}));
             }
         }
+        let results = Some(&self.progress.run.tool_results).filter(|results| !results.is_empty());
+        outputs.extend(results.map(|results| (tools::OUTPUT.into(), json!(results))));
         outputs
     }
 

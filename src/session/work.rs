@@ -127,6 +127,9 @@ impl Session {
                 Need::Read { channel } => {
                     key.check(site, grant, token, elapsed, None).map(|()| Action::Read { session, channel })
                 }
+                Need::Tool { call, op } => {
+                    key.check(site, grant, token, elapsed, None).map(|()| self.call_tool(&call, op, turn))
+                }
                 Need::Write { channel, value } => {
                     // That it may have been sent must be on disk before it is.
                     self.progress_changed |= !site.rig.channels[&channel].spec.repeatable;

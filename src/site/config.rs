@@ -9,6 +9,7 @@ use serde::Deserialize;
 use super::broker::Broker;
 use super::schedule::Unattended;
 use super::storage::Storage;
+use super::tools::Server;
 use super::units::Time;
 use super::{Error, Place};
 use crate::hcp::{PeerId, Risk};
@@ -37,6 +38,8 @@ pub struct Config {
     pub storage: Storage,
     #[serde(default)]
     pub callers: IndexMap<PeerId, Caller>,
+    #[serde(default)]
+    pub tool_servers: IndexMap<String, Server>,
 }
 
 #[derive(Debug, Deserialize)]

@@ -18,6 +18,7 @@ pub mod schedule;
 pub mod skill;
 mod source;
 pub mod storage;
+pub mod tools;
 pub mod units;
 
 use std::collections::BTreeSet;
@@ -78,8 +79,10 @@ impl Site {
                 place.define(&mut capabilities, name, Capability { place: place.clone(), ..capability })?;
             }
         }
-        let site = Self { files, place: main, config, rig, profile, skills, capabilities };
+        let mut site = Self { files, place: main, config, rig, profile, skills, capabilities };
+        site.adopt_tools()?;
         site.skills.iter().try_for_each(|(name, skill)| skill.check(name, &site))?;
+        site.check_tools()?;
         site.capabilities.values().try_for_each(|capability| capability.check(&site))?;
         for (id, caller) in &site.config.callers {
             let place = site.place.key("callers").key(id).key("capabilities");

@@ -143,6 +143,7 @@ impl Bench {
                 let plan = calls_in(&task.context, &self.site, &self.site.capabilities[&task.capability]);
                 Input::Planned { session, plan: Ok(plan.unwrap()) }
             }
+            Action::CallTool { session, op, .. } => Input::ToolAnswered { session, op, outcome: Ok(().into()) },
             Action::Collect { session } => Input::Collected { session, artifacts: Vec::new() },
             Action::TakeOver { .. } => return self.busy.clear(),
             Action::Sample { .. } => return,

@@ -3,6 +3,7 @@
 mod life;
 mod load;
 mod recovery;
+mod tools;
 
 use std::collections::{BTreeMap, VecDeque};
 
@@ -36,6 +37,8 @@ struct Lab {
     /// Writes to this channel go unanswered.
     silent: &'static str,
     submitted: u32,
+    /// Those that are unanswered, each with its session and operation.
+    tool_calls: Vec<(Uuid, usize, ToolRequest)>,
 }
 
 fn step(skill: &str, args: Json) -> Json {
@@ -107,6 +110,7 @@ impl Lab {
             writes: Vec::new(),
             silent: "",
             submitted: 0,
+            tool_calls: Vec::new(),
         }
     }
 
@@ -161,6 +165,10 @@ impl Lab {
             }
             Action::Read { session, .. } => Some(Input::Measured { session, outcome: Ok(Value::Number(21.5)) }),
             Action::Collect { session } => Some(Input::Collected { session, artifacts: Vec::new() }),
+            Action::CallTool { session, op, request } => {
+                self.tool_calls.push((session, op, request));
+                None
+            }
             Action::Plan { .. } | Action::TakeOver { .. } | Action::Sample { .. } => None,
         }));
         inputs.into_iter().for_each(|input| self.handle(input));

@@ -148,7 +148,7 @@ impl Checker<'_> {
             Action::Parallel { branches } if branches.len() < 2 => {
                 Err("`parallel` needs at least two lists of steps, as in [[…], […]]".into())
             }
-            Action::Ask { .. } | Action::Block { .. } | Action::Parallel { .. } => Ok(()),
+            Action::Ask { .. } | Action::Tool { .. } | Action::Block { .. } | Action::Parallel { .. } => Ok(()),
         }
     }
 

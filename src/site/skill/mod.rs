@@ -31,7 +31,7 @@ pub struct Skill {
     pub place: Place,
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Param {
     pub unit: Unit,

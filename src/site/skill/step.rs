@@ -48,6 +48,11 @@ pub enum Action {
         skill: String,
         with: IndexMap<String, Operand>,
     },
+    /// The one step of a tool's skill. It can't be written, so only an allowed tool is ever called.
+    Tool {
+        server: String,
+        skill: String,
+    },
     Block {
         steps: Vec<Step>,
     },
