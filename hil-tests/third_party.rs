@@ -1,6 +1,7 @@
 //! The real binary against software that we didn't write, all of it on loopback. `scripts/test` installs it.
 
 mod lewis;
+mod mcp;
 mod modbus;
 mod mqtt;
 
