@@ -20,9 +20,11 @@ pub fn run(folder: &Path) -> anyhow::Result<()> {
     let (log, _flush_at_exit) = tracing_appender::non_blocking::NonBlockingBuilder::default()
         .buffered_lines_limit(1000)
         .finish(std::io::stderr());
+    // The link says each cause once, where lapin would say it at every attempt.
+    let own_lines = Targets::new().with_default(LevelFilter::INFO).with_target("lapin", LevelFilter::OFF);
     // rmcp logs what a tool's server sends, which may be a task's data.
-    let sources = Targets::new().with_default(LevelFilter::INFO).with_target("rmcp", LevelFilter::OFF);
-    tracing_subscriber::fmt().with_writer(log).with_target(false).finish().with(sources).init();
+    let own_lines = own_lines.with_target("rmcp", LevelFilter::OFF);
+    tracing_subscriber::fmt().with_writer(log).with_target(false).finish().with(own_lines).init();
     let mut signals = Signals::catch()?;
     let daemon = Daemon::start(folder).inspect_err(|_| stop::make_safe_if_unattended(folder))?;
     let _ = sd_notify::notify(&[NotifyState::Ready]);
