@@ -22,6 +22,8 @@ pub fn run(folder: &Path) -> anyhow::Result<()> {
         .finish(std::io::stderr());
     // The link says each cause once, where lapin would say it at every attempt.
     let own_lines = Targets::new().with_default(LevelFilter::INFO).with_target("lapin", LevelFilter::OFF);
+    // rmcp logs what a tool's server sends, which may be a task's data.
+    let own_lines = own_lines.with_target("rmcp", LevelFilter::OFF);
     tracing_subscriber::fmt().with_writer(log).with_target(false).finish().with(own_lines).init();
     let mut signals = Signals::catch()?;
     let daemon = Daemon::start(folder).inspect_err(|_| stop::make_safe_if_unattended(folder))?;

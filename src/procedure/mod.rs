@@ -16,6 +16,7 @@ mod status;
 mod tally;
 #[cfg(test)]
 mod tests;
+mod tool;
 
 use std::fmt;
 use std::ops::Range;
@@ -31,6 +32,7 @@ pub use self::goal::{Advice, Chooser, Dilemma, Goal, Pursuit};
 pub use self::prospect::Prospect;
 pub use self::run::{Need, Run};
 pub use self::tally::Account;
+pub use self::tool::ToolCall;
 use crate::analysis::Analysis;
 use crate::site::expr::Expr;
 
@@ -81,6 +83,7 @@ pub enum OpKind {
     Ask {
         prompt: String,
     },
+    Tool(Box<ToolCall>),
     /// Goes on at the operation `to` if the condition comes out as `when`.
     Skip {
         condition: Condition,

@@ -90,7 +90,7 @@ impl Rig {
                     }
                 }
                 Need::Nothing => break requests.push("end".into()),
-                Need::Time | Need::Confirmation { .. } | Need::Decision { .. } => break,
+                Need::Time | Need::Confirmation { .. } | Need::Decision { .. } | Need::Tool { .. } => break,
             }
         }
         Ok(requests.join(" "))

@@ -146,6 +146,7 @@ impl Bench {
             Action::Advise { session, decision, .. } => {
                 Input::Advised { session, decision, advice: Err("none".into()) }
             }
+            Action::CallTool { session, op, .. } => Input::ToolAnswered { session, op, outcome: Ok(().into()) },
             Action::Collect { session } => Input::Collected { session, artifacts: Vec::new() },
             Action::TakeOver { .. } => return self.busy.clear(),
             Action::Sample { .. } => return,

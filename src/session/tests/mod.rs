@@ -4,6 +4,7 @@ mod goals;
 mod life;
 mod load;
 mod recovery;
+mod tools;
 
 use std::collections::{BTreeMap, VecDeque};
 
@@ -39,6 +40,8 @@ struct Lab {
     submitted: u32,
     /// If there is a queue, actions wait in it for the test to carry them out.
     deferred: Option<VecDeque<Action>>,
+    /// Those that are unanswered, each with its session and operation.
+    tool_calls: Vec<(Uuid, usize, ToolRequest)>,
 }
 
 fn step(skill: &str, args: Json) -> Json {
@@ -111,6 +114,7 @@ impl Lab {
             silent: "",
             submitted: 0,
             deferred: None,
+            tool_calls: Vec::new(),
         }
     }
 
@@ -166,6 +170,10 @@ impl Lab {
             }
             Action::Read { session, .. } => Some(Input::Measured { session, outcome: Ok(Value::Number(21.5)) }),
             Action::Collect { session } => Some(Input::Collected { session, artifacts: Vec::new() }),
+            Action::CallTool { session, op, request } => {
+                self.tool_calls.push((session, op, request));
+                None
+            }
             Action::Plan { .. } | Action::Advise { .. } | Action::TakeOver { .. } | Action::Sample { .. } => None,
         }));
         inputs.into_iter().for_each(|input| self.handle(input));
