@@ -108,7 +108,7 @@ fn hydrogen_waits_for_its_purge_and_for_a_person_after_a_restart() {
     assert_eq!((lab.site.truth("hydrogen_valve.open"), lab.site.truth("argon.setpoint")), (0.0, 200.0));
 
     lab.site.start_daemon();
-    assert_eq!(lab.site.session_waiting_for("operator").unwrap()["state"], "PAUSED");
+    assert_eq!(until("a call for a person", || lab.site.session_waiting_for("operator"))["state"], "PAUSED");
     until("the purge to end", || (lab.site.json(&["status"])["guard"] == "watching").then_some(()));
     assert_eq!(lab.site.written("hydrogen_valve.open"), [0.0, 1.0, 0.0]);
     lab.site.ok(&["resume", &session]);

@@ -2,6 +2,7 @@
 //!
 //! Outcomes at the bench are judged by the simulators' own state and write log, never by the daemon's report.
 
+mod agent;
 mod benches;
 mod broker_faults;
 mod commands;

@@ -21,7 +21,8 @@ pub fn can_mount() -> bool {
     let is_root = nix::unistd::Uid::effective().is_root();
     if !is_root {
         let test = std::thread::current().name().unwrap_or_default().to_owned();
-        writeln!(std::io::stderr(), "SKIPPED {test}: mounting a disk image needs root").unwrap();
+        // `eprintln!` would be captured with the output of a test that passes.
+        std::io::stderr().write_all(format!("SKIPPED {test}: mounting a disk image needs root\n").as_bytes()).unwrap();
     }
     is_root
 }

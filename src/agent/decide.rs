@@ -22,13 +22,18 @@ const EXAMPLES: [(&str, &[&str], &[&str], &str); 2] = [
     ),
 ];
 
-pub fn decide<E>(dilemma: &Dilemma, ask: impl FnOnce(&Question) -> Result<Choice, E>) -> Result<Advice, E> {
-    let Choice { index, confidence, tokens } = ask(&question(dilemma))?;
+pub fn decide<E>(
+    dilemma: &Dilemma,
+    constraints: &[String],
+    ask: impl FnOnce(&Question) -> Result<Choice, E>,
+) -> Result<Advice, E> {
+    let Choice { index, confidence, tokens } = ask(&question(dilemma, constraints))?;
     Ok(Advice { index, confidence, tokens })
 }
 
-fn question(Dilemma { aim, facts, moves }: &Dilemma) -> Question {
-    let mut chat = vec![Turn { role: Role::System, text: INSTRUCTIONS.into() }];
+fn question(Dilemma { aim, facts, moves }: &Dilemma, constraints: &[String]) -> Question {
+    let mut chat =
+        vec![Turn { role: Role::System, text: format!("{INSTRUCTIONS}{}", super::prompt::rules(constraints)) }];
     for (aim, facts, moves, chosen) in EXAMPLES {
         chat.extend([situation(aim, facts, moves), Turn { role: Role::Assistant, text: format!("{chosen}.") }]);
     }
@@ -53,7 +58,7 @@ mod tests {
         let [first, second] = [["go higher", "edge up"], ["edge up", "go higher"]].map(|moves| {
             let dilemma = Dilemma { aim: "a".into(), facts: Vec::new(), moves: moves.map(String::from).into() };
             let mut chat = Vec::new();
-            let advice = decide(&dilemma, |question| {
+            let advice = decide(&dilemma, &[], |question| {
                 chat.clone_from(&question.chat);
                 let index = question.options.iter().position(|option| option == "edge up.").ok_or(())?;
                 Ok::<_, ()>(Choice { index, confidence: 1.0, tokens: 0 })

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::number::{self, opens_with};
+use super::outline::pattern;
 use crate::site::units::{Quantity, Unit, tidy};
 
 /// Longer than any unit, such as "degrees fahrenheit per minute".
@@ -12,6 +13,14 @@ const MAX_UNIT_CHARS: usize = 32;
 pub struct Mention {
     pub span: Range<usize>,
     pub reading: Reading,
+    /// It is one end of a range, such as "0 to 5 V".
+    pub is_an_end: bool,
+}
+
+impl Mention {
+    fn new(span: Range<usize>, reading: Reading) -> Self {
+        Self { span, reading, is_an_end: false }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -56,21 +65,31 @@ fn mention_at(text: &str, start: usize, own_units: &[&Unit]) -> Option<Mention> 
     if before.ends_with(|c: char| c.is_alphanumeric() || c == ')') && !rest.starts_with(char::is_alphanumeric) {
         return None;
     }
+    // "Sample 3C" is a name.
+    let is_labelled =
+        || pattern!(r"\b(sample|batch|lot|run|room|fig\.?|figure|rev|well|slot|position)\s$").is_match(before);
+    if pattern!(r"^[0-9]{1,2}(?-i:[A-L])\b").is_match(rest) && is_labelled() {
+        return None;
+    }
     let number = number::read(rest)?;
     let mut end = start + number.length;
     let Some((unit, length, is_clear)) = unit_at(&text[end..], own_units) else {
-        return number.value.map(|value| Mention { span: start..end, reading: Reading::Bare(value) });
+        return number.value.map(|value| Mention::new(start..end, Reading::Bare(value)));
     };
     end += length;
     let mut value = number.value;
     if let Some((fraction, length)) = number::added_fraction(&text[end..]) {
         (value, end) = (value.map(|value| value + fraction), end + length);
     }
+    // Electronics writes 3.3 V as 3V3.
+    if let Some(digits) = pattern!(r"^[0-9]+(?-i:V)([0-9]{1,2})\b").captures(rest) {
+        (value, end) = (digits[0].replace('V', ".").parse().ok(), start + digits[0].len());
+    }
     let reading = match value {
         Some(value) if is_clear && !has_loose_sign(before, rest) => Reading::Quantity(Quantity { value, unit }),
         _ => Reading::Unclear(unit),
     };
-    Some(Mention { span: start..end, reading })
+    Some(Mention::new(start..end, reading))
 }
 
 /// Whether the number that opens `rest` is a tolerance, or has a sign that wasn't read with it.
@@ -112,7 +131,7 @@ fn spelling(text: &str, own_units: &[&Unit]) -> Option<Unit> {
 }
 
 /// Appends a mention, first letting it and the one before change each other's meaning.
-fn push(mentions: &mut Vec<Mention>, next: Mention, text: &str) {
+fn push(mentions: &mut Vec<Mention>, mut next: Mention, text: &str) {
     let Some(last) = mentions.last_mut() else { return mentions.push(next) };
     let link = text[last.span.end..next.span.start].trim_matches(' ').to_lowercase();
     let is_time = |quantity: &Quantity| quantity.unit.measures_same_as(&Unit::second());
@@ -126,20 +145,42 @@ fn push(mentions: &mut Vec<Mention>, next: Mention, text: &str) {
             total.ok().map(Reading::Quantity)
         }
         // "1h30"
-        (Reading::Quantity(time), "", Reading::Bare(_)) if is_time(time) => Some(Reading::Unclear(time.unit.clone())),
-        // "from 0 to 5 V" states two quantities, but "10 to 15 min" leaves the choice open.
-        (&Reading::Bare(value), "to" | "and" | "or", Reading::Quantity(Quantity { unit, .. })) => {
-            if link == "to" && text[..last.span.start].to_lowercase().ends_with("from ") {
-                last.reading = Reading::Quantity(Quantity { value, unit: unit.clone() });
-                None
-            } else {
-                Some(Reading::Unclear(unit.clone()))
-            }
+        (Reading::Quantity(time), "", &Reading::Bare(minutes)) if is_time(time) => {
+            Some(match time.unit.to_string().as_str() {
+                "h" if minutes < 60.0 && last.span.end == next.span.start => Reading::Quantity(Quantity {
+                    value: tidy(time.value * 60.0 + minutes),
+                    unit: Unit::known("min").unwrap_or(Unit::second()),
+                }),
+                _ if last.span.end == next.span.start => Reading::Unclear(time.unit.clone()),
+                // The number may be a count, or begin the next item of a list.
+                _ if pattern!(r"^([).]\s|\s?(x|×|times|more|rounds|cycles))").is_match(&text[next.span.end..]) => {
+                    return mentions.push(next);
+                }
+                _ => Reading::Unclear(time.unit.clone()),
+            })
         }
+        // Both ends must then go to one step, as "0 to 5 V" can and "10 to 15 min" can't.
+        (
+            &Reading::Bare(value),
+            "to" | "and" | "-" | "–" | ".." | "->" | "→",
+            Reading::Quantity(Quantity { unit, .. }),
+        ) => {
+            let opener = text[..last.span.start].to_lowercase();
+            let is_a_name = pattern!(
+                r"\b(sample|batch|lot|run|vial|tube|beaker|flask|channel|ch|zone|plate|bath|no\.?|number|#)\s?$"
+            )
+            .is_match(&opener);
+            if !is_a_name && (link != "and" || opener.ends_with("between ")) {
+                last.reading = Reading::Quantity(Quantity { value, unit: unit.clone() });
+                (last.is_an_end, next.is_an_end) = (true, true);
+            }
+            (link == "and" && !is_a_name && !last.is_an_end).then(|| Reading::Unclear(unit.clone()))
+        }
+        (Reading::Bare(_), "or", Reading::Quantity(Quantity { unit, .. })) => Some(Reading::Unclear(unit.clone())),
         _ => None,
     };
     match merged {
-        Some(reading) => *last = Mention { span: last.span.start..next.span.end, reading },
+        Some(reading) => *last = Mention::new(last.span.start..next.span.end, reading),
         None => mentions.push(next),
     }
 }
@@ -173,6 +214,7 @@ mod tests {
             ("half an hour, or an hour and a half", "0.5 h; 1.5 h"),
             ("sweep from -1 to +5 V", "-1 V; 5 V"),
             ("Ar-50 sccm, then (Ar),20 sccm", "50 sccm; 20 sccm"),
+            ("1h30 at 3V3, 0-6V", "90 min; 3.3 V; 0 V; 6 V"),
             ("down to 6.5 pH", "6.5 pH"),
         ] {
             assert_eq!(found(text), expected, "{text}");
@@ -187,7 +229,8 @@ mod tests {
 
     #[test]
     fn a_doubtful_quantity_is_marked_and_never_half_read() {
-        for text in ["1,000 °C", "1h30", "10 to 15 min", "700-750 °C", "1/2 h", "600 degrees", "quarters of an hour"]
+        for text in
+            ["1,000 °C", "1 h 30", "10 or 15 min", "10 and 15 min", "1/3 h", "600 degrees", "quarters of an hour"]
         {
             assert_eq!(found(text), format!("?{text}"));
         }

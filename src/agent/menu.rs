@@ -1,6 +1,7 @@
 //! What a capability offers the model: its skills, and worked examples. All of it comes from the site's files.
 
-use super::decode::Draft;
+use super::decode::{MISSING, PASS, REFUSE};
+use super::draft::{Argument, Draft, IGNORE, Step};
 use super::request::Request;
 use crate::site::Site;
 use crate::site::capability::{Capability, Example};
@@ -10,6 +11,8 @@ use crate::site::units::{Quantity, Unit};
 #[derive(Clone, Debug)]
 pub struct Menu {
     pub description: String,
+    /// Staff's standing constraints.
+    pub constraints: Vec<String>,
     pub skills: Vec<Offer>,
     pub examples: Vec<Example>,
 }
@@ -30,7 +33,6 @@ pub struct Slot {
     pub required: bool,
 }
 
-/// A request, with the plan that the model should give for it.
 impl Menu {
     pub fn of(site: &Site, capability: &Capability) -> Self {
         let offer = |name: &String| {
@@ -43,7 +45,12 @@ impl Menu {
             Offer { name: name.clone(), description: skill.description.clone(), params: slots.collect() }
         };
         let skills = capability.skills.iter().map(offer).collect();
-        Self { description: capability.description.clone(), skills, examples: capability.examples.clone() }
+        Self {
+            description: capability.description.clone(),
+            constraints: site.config.agent.constraints.clone(),
+            skills,
+            examples: capability.examples.clone(),
+        }
     }
 
     /// Checks that each example shows a plan that the model could give and the agent would accept.
@@ -52,7 +59,8 @@ impl Menu {
         self.worked_examples().map(drop)
     }
 
-    pub(super) fn worked_examples(&self) -> Result<Vec<(Request, Draft<'_>)>, (usize, String)> {
+    /// Each example as the model reads it: its words as a comment, and then its lines.
+    pub(super) fn worked_examples(&self) -> Result<Vec<String>, (usize, String)> {
         self.examples
             .iter()
             .enumerate()
@@ -65,34 +73,120 @@ impl Menu {
         Request::read(intent, inputs, &units)
     }
 
-    fn work(&self, example: &Example) -> Result<(Request, Draft<'_>), String> {
-        let request = self.read(&example.intent, &example.inputs)?;
-        let mut draft = Draft::default();
-        for line in &example.plan {
-            self.replay(line, &request, &mut draft).map_err(|why| format!("in \"{line}\": {why}"))?;
-        }
-        if let Some(unused) = draft.unused(&request).next().filter(|_| !example.plan.is_empty()) {
-            return Err(format!("the plan leaves out {}; use it or remove it", unused.words));
-        }
-        Ok((request, draft))
+    /// Whether a quantity in this unit can be what a step is about, and not only a detail of one.
+    pub(super) fn can_lead(&self, unit: &Unit) -> bool {
+        self.skills.iter().filter_map(|skill| skill.params.first()).any(|slot| slot.unit.measures_same_as(unit))
     }
 
-    /// Adds a line of an example to `draft`, by the same moves that are open to the model.
-    fn replay<'m>(&'m self, line: &str, request: &Request, draft: &mut Draft<'m>) -> Result<(), String> {
-        let call = line.trim().strip_suffix(')').and_then(|call| call.split_once('('));
-        let (name, arguments) = call.ok_or("write a step as skill(quantity, quantity)")?;
-        let skill = self.skills.iter().find(|skill| skill.name == name.trim());
-        draft.begin(skill.ok_or_else(|| format!("{name} isn't one of the capability's skills"))?);
-        for text in arguments.split(',').filter(|text| !text.trim().is_empty()) {
-            let given: Quantity = text.parse()?;
-            let mut candidates = draft.candidates(request).into_iter();
-            let argument = candidates.find(|argument| argument.quantity.to(&given.unit) == Ok(given.value));
-            draft.fill(argument.ok_or_else(|| {
-                format!("{given} must be stated in the request, fit the next parameter and serve no other skill")
-            })?);
-        }
-        draft.missing().map_or(Ok(()), |slot| Err(format!("{} is required", slot.name)))
+    /// Whether some skill needs more than `count` quantities in this unit.
+    pub(super) fn needs_more(&self, unit: &Unit, count: usize) -> bool {
+        let needed =
+            |skill: &Offer| skill.params.iter().filter(|it| it.required && it.unit.measures_same_as(unit)).count();
+        self.skills.iter().any(|skill| needed(skill) > count)
     }
+
+    /// Another skill that takes the same kind of value, if the words name that one and say nothing of this one.
+    pub(super) fn named_instead(&self, skill: &Offer, words: &str) -> Option<&Offer> {
+        let alike = |other: &&Offer| {
+            other.params.len() == 1
+                && skill.params.len() == 1
+                && other.params[0].unit.measures_same_as(&skill.params[0].unit)
+        };
+        let is_named = |it: &Offer| shares_a_word(it.name.rsplit('_').next().unwrap_or_default(), words);
+        self.skills
+            .iter()
+            .filter(alike)
+            .find(|other| is_named(other) && !is_named(skill) && !shares_a_word(&skill.description, words))
+    }
+
+    /// The skill that only lets time pass, if there is just one.
+    pub(super) fn pause(&self) -> Option<&Offer> {
+        let mut pauses = self.skills.iter().filter(|skill| skill.is_a_pause());
+        pauses.next().filter(|_| pauses.next().is_none())
+    }
+
+    pub(super) fn names_a_skill(&self, text: &str) -> bool {
+        self.skills.iter().any(|skill| shares_a_word(&skill.name, text))
+    }
+
+    pub(super) fn is_about_a_skill(&self, text: &str) -> bool {
+        self.names_a_skill(text) || self.skills.iter().any(|skill| shares_a_word(&skill.description, text))
+    }
+
+    pub(super) fn names_a_later_parameter(&self, text: &str) -> bool {
+        let mut later = self.skills.iter().flat_map(|skill| skill.params.iter().skip(1).last());
+        later.any(|slot| shares_a_word(slot.name.rsplit('_').next().unwrap_or_default(), text))
+    }
+
+    fn work(&self, example: &Example) -> Result<String, String> {
+        let request = self.read(&example.intent, &example.inputs)?;
+        let (mut draft, mut lines) = (Draft::default(), String::new());
+        for line in example.plan.iter().map(|line| line.trim()) {
+            let written = self.replay(line, &request, &mut draft).map_err(|why| format!("in \"{line}\": {why}"))?;
+            lines += &(written + "\n");
+        }
+        if example.plan.is_empty() {
+            lines = format!("{REFUSE}\n");
+        }
+        if let Some(unused) =
+            draft.unused(&request).first().filter(|_| !lines.contains(REFUSE) && !lines.contains(MISSING))
+        {
+            let words = &request.quantities[unused.source].words;
+            return Err(format!("the plan leaves out {words}; use it, or add {IGNORE}{})", unused.quantity));
+        }
+        Ok(super::prompt::comment(&request.show(&(request.intent.clone() + &request.inputs))) + &lines)
+    }
+
+    /// Adds a line of an example to `draft`, by the same moves that are open to the model, and gives it as the model would.
+    fn replay<'m>(&'m self, line: &str, request: &Request, draft: &mut Draft<'m>) -> Result<String, String> {
+        if [PASS, REFUSE].contains(&line) {
+            return Ok(line.into());
+        }
+        let call = line.strip_suffix(')').and_then(|call| call.split_once('('));
+        let (name, arguments) = call.ok_or("write a step as skill(quantity, quantity)")?;
+        let find = |candidates: Vec<Argument>, text: &str| {
+            let given: Quantity = text.parse()?;
+            candidates.into_iter().find(|argument| argument.quantity.to(&given.unit) == Ok(given.value)).ok_or_else(
+                || format!("{given} must be stated in the request, fit the next parameter and serve no other skill"),
+            )
+        };
+        if line.starts_with(IGNORE) {
+            let ignored = find(draft.unused(request), arguments)?;
+            draft.set_aside.push(ignored.source);
+            return Ok(format!("{IGNORE}{})", ignored.quantity));
+        }
+        let skill = self.skills.iter().find(|skill| skill.name == name.trim());
+        let mut step = Step::new(skill.ok_or_else(|| format!("{name} isn't one of the capability's skills"))?, 0);
+        for text in arguments.split(',').map(str::trim).filter(|text| !text.is_empty()) {
+            if text == MISSING {
+                return Ok(format!("{}{}{MISSING})", step.opening(), step.comma()));
+            }
+            step.arguments.push(find(draft.candidates(&step, request), text)?);
+        }
+        step.missing().map_or(Ok(()), |slot| Err(format!("{} is required", slot.name)))?;
+        let written = step.opening() + ")";
+        draft.steps.push(step);
+        Ok(written)
+    }
+}
+
+impl Offer {
+    pub(super) fn is_a_pause(&self) -> bool {
+        matches!(&self.params[..], [only] if only.unit.measures_same_as(&Unit::second()))
+    }
+}
+
+/// Words count as one if they begin with the same four letters.
+fn shares_a_word(a: &str, b: &str) -> bool {
+    const COMMON: [&str; 12] =
+        ["the", "and", "for", "with", "from", "then", "that", "this", "let", "all", "one", "how"];
+    let stems = |text: &str| {
+        let words = text.split(|c: char| !c.is_alphabetic()).map(str::to_lowercase);
+        let words = words.filter(|word| word.len() > 2 && !COMMON.contains(&word.as_str()));
+        words.map(|word| word.chars().take(4).collect()).collect::<Vec<String>>()
+    };
+    let others = stems(b);
+    stems(a).iter().any(|stem| others.contains(stem))
 }
 
 #[cfg(test)]
@@ -109,7 +203,7 @@ pub(super) mod tests {
             skill("wait", vec![slot("duration", "s", true)]),
             skill("off", vec![]),
         ];
-        Menu { description: "An oven".into(), skills, examples: Vec::new() }
+        Menu { description: "An oven".into(), constraints: Vec::new(), skills, examples: Vec::new() }
     }
 
     pub fn example(intent: &str, plan: &[&str]) -> Example {

@@ -1,24 +1,45 @@
 //! Turns a request in words into calls on a capability's skills. It only proposes; nothing here acts.
 //!
-//! Code finds the request's quantities (`request`), the model arranges skills and those quantities
-//! into steps (`decode`), and code checks the result and converts its units (`planner`).
+//! ```text
+//! request   finds the quantities                       code
+//! outline   cuts the words into clauses, in order      code
+//! decode    picks each clause's skills and quantities  the model
+//! review    checks the draft back against the request  code
+//! arrange   merges, orders and repeats the steps       code
+//! ```
 
+mod arrange;
+mod breaker;
 mod decide;
 mod decode;
+mod draft;
+pub mod evaluation;
 mod mention;
 mod menu;
 mod number;
+mod outline;
 mod planner;
 mod prompt;
 mod request;
+mod review;
+mod trace;
 
+use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use crate::hcp::{ReasonCode, Rejection};
-use crate::model::{self, ClientError};
-use crate::procedure::{Advice, Call, Dilemma};
+use indexmap::IndexMap;
 
-pub use menu::Menu;
+use self::breaker::Breaker;
+pub use self::menu::Menu;
+pub use self::trace::{Decision, Planning};
+use crate::hcp::{ReasonCode, Rejection};
+use crate::model::{self, Cache, Choice, ClientError, Question};
+use crate::procedure::{Advice, Call, Dilemma};
+use crate::site::Site;
+use crate::site::config::ModelName;
+use crate::site::units::Time;
+
+const PLANS_KEPT: usize = 128;
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum PlanError {
@@ -52,24 +73,87 @@ impl From<PlanError> for Rejection {
 /// Plans with the local model, whose process starts on first use and ends when this is dropped.
 pub struct Agent {
     model: model::Client,
+    breaker: Breaker,
+    /// For each whole plan. The first includes loading the model and reading the menu.
     deadline: Duration,
+    constraints: Vec<String>,
+    /// Plans that passed their review, by a digest of all that went into them. The last was used most recently.
+    plans: IndexMap<String, (Vec<Call>, Vec<Decision>)>,
+    /// Choices that are taken from a trace, by their questions' digests, and not from the model.
+    recalled: HashMap<String, Choice>,
+    trace: Vec<Decision>,
 }
 
 impl Agent {
-    /// `deadline` bounds each whole plan. The first includes loading the model and reading the menu.
-    pub fn new(cache: model::Cache, deadline: Duration) -> Self {
-        Self { model: model::Client::new(cache), deadline }
+    /// With the site's model, unless another is named.
+    pub fn of(site: &Site, model: Option<&ModelName>) -> Self {
+        Self {
+            model: model::Client::new(Cache::from_env().with_model(model.or(site.config.agent.model.as_ref()))),
+            breaker: Breaker::default(),
+            deadline: site.config.limits.planning_timeout.0,
+            constraints: site.config.agent.constraints.clone(),
+            plans: IndexMap::new(),
+            recalled: HashMap::new(),
+            trace: Vec::new(),
+        }
     }
 
     /// Blocks until there is a plan of at least one step, or a reason why not.
     pub fn plan(&mut self, menu: &Menu, intent: &str, inputs: &serde_json::Value) -> Result<Vec<Call>, PlanError> {
-        let due = Instant::now() + self.deadline;
-        planner::plan(menu, intent, inputs, &mut |question| Ok(self.model.choose(question, due)?))
+        let (key, due) = (trace::digest(&(format!("{menu:?}"), intent, inputs)), Instant::now() + self.deadline);
+        self.trace.clear();
+        let calls = match self.plans.shift_remove(&key) {
+            Some((calls, trace)) => {
+                self.trace = trace;
+                calls
+            }
+            None => planner::plan(menu, intent, inputs, &mut |question| self.ask(question, due))?,
+        };
+        self.plans.insert(key, (calls.clone(), self.trace.clone()));
+        self.plans.drain(..self.plans.len().saturating_sub(PLANS_KEPT));
+        Ok(calls)
     }
 
     /// Blocks until the model has picked one of a goal's open moves.
-    pub fn decide(&mut self, dilemma: &Dilemma) -> Result<Advice, ClientError> {
-        let due = Instant::now() + self.deadline;
-        decide::decide(dilemma, |question| self.model.choose(question, due))
+    pub fn decide(&mut self, dilemma: &Dilemma) -> Result<Advice, PlanError> {
+        let (constraints, due) = (self.constraints.clone(), Instant::now() + self.deadline);
+        self.trace.clear();
+        decide::decide(dilemma, &constraints, |question| self.ask(question, due))
+    }
+
+    /// Whether a request in words could be planned now.
+    pub fn is_available(&self) -> bool {
+        self.model.is_installed() && self.breaker.rest_left(Instant::now()).is_none()
+    }
+
+    /// How the last plan, or refusal, came about.
+    pub fn take_trace(&mut self) -> Vec<Decision> {
+        std::mem::take(&mut self.trace)
+    }
+
+    /// From now on, a question that is in the trace gets the same choice without the model.
+    pub fn recall(&mut self, trace: &[Decision]) {
+        self.recalled.extend(trace.iter().map(|decision| (decision.digest.clone(), decision.choice)));
+    }
+
+    fn ask(&mut self, question: &Question, due: Instant) -> Result<Choice, PlanError> {
+        let recalled = self.recalled.get(&trace::digest(question)).filter(|it| it.index < question.options.len());
+        let choice = recalled.copied().map_or_else(|| self.ask_the_model(question, due), Ok)?;
+        self.trace.push(Decision::new(question, choice));
+        Ok(choice)
+    }
+
+    fn ask_the_model(&mut self, question: &Question, due: Instant) -> Result<Choice, PlanError> {
+        if let Some(rest) = self.breaker.rest_left(Instant::now()) {
+            return Err(PlanError::Unavailable(format!(
+                "the model keeps failing, and won't be tried again for {}",
+                Time(rest)
+            )));
+        }
+        let answer = self.model.choose(question, due);
+        let has_failed =
+            answer.as_ref().is_err_and(|it| !matches!(it, ClientError::TooLong { .. } | ClientError::Missing(_)));
+        self.breaker.note(!has_failed, Instant::now());
+        Ok(answer?)
     }
 }

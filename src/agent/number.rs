@@ -16,7 +16,7 @@ pub struct Number {
 }
 
 static NUMERAL: LazyLock<Regex> = LazyLock::new(|| {
-    let joined = r"(?:[.,:/'’]|[eE^][-−+]?|\s*[x×*·]\s*|\s?[-−–—]\s?)[0-9]+";
+    let joined = r"(?:[.,:/'’]|[eE^][-−+]?|\s*[x×*·]\s*)[0-9]+";
     let thousands = r"[ \u{a0}\u{202f}\u{2009}][0-9]{3}";
     Regex::new(&format!(r"^[-−–+]?\.?[0-9]+(?:{joined}|{thousands})*(?:[⁻⁰¹²³⁴-⁹]+|\s?[¼-¾])?"))
         .expect("the pattern is valid")
@@ -58,6 +58,9 @@ pub fn opens_with(text: &str, words: &str) -> bool {
 
 fn digits(numeral: &str) -> Option<f64> {
     let mut plain = numeral.replace(['−', '–'], "-");
+    let fractions = [("½", ".5"), ("¼", ".25"), ("¾", ".75")].into_iter();
+    plain = fractions
+        .fold(plain, |plain, (sign, decimals)| plain.replace(&format!(" {sign}"), sign).replace(sign, decimals));
     if let Some((whole, fraction)) = plain.split_once(',') {
         // "1,250" is a thousand times larger in London than in Berlin.
         if fraction.chars().take_while(char::is_ascii_digit).count() == 3 && whole.trim_start_matches(['-', '+']) != "0"
@@ -83,6 +86,8 @@ fn words(text: &str) -> Option<Number> {
 fn fraction(text: &str) -> Option<Number> {
     let fractions = [
         ("half", Some(0.5)),
+        ("three quarters", Some(0.75)),
+        ("three-quarters", Some(0.75)),
         ("a quarter", Some(0.25)),
         ("quarter", None),
         ("quarters", None),
@@ -170,6 +175,8 @@ mod tests {
             ("one thousand two hundred", 1200.0),
             ("two and a half", 2.5),
             ("half an", 0.5),
+            ("1½", 1.5),
+            ("three quarters of an", 0.75),
             ("a quarter of an", 0.25),
         ] {
             assert_eq!(whole(text), Some(value), "{text}");
@@ -183,10 +190,7 @@ mod tests {
             "1 000",
             "1/2",
             "1:30",
-            "700-750",
-            "700 – 750",
             "10⁻³",
-            "1½",
             "3 x 5",
             "1.2.3",
             "1e999",

@@ -1,46 +1,62 @@
 //! The words that the model reads.
 //!
-//! Everything that depends only on the menu comes first, so the model computes it once and reuses it.
+//! The chat depends only on the menu, so the model computes it once. A request comes in as comments in its own reply.
 
 use super::PlanError;
-use super::decode::{DONE, Draft, REFUSE};
+use super::decode::{MISSING, PASS, REFUSE};
+use super::draft::IGNORE;
 use super::menu::{Menu, Offer};
-use super::request::{Request, Stated};
 use crate::model::{Role, Turn};
+use crate::site::units::Quantity;
 
-/// Instructions, the examples as earlier turns, then the request.
-pub fn chat(menu: &Menu, request: &Request) -> Result<Vec<Turn>, PlanError> {
-    let examples = menu.worked_examples().map_err(|(index, why)| {
+/// Words that ask for nothing, whatever the rig.
+const SMALL_TALK: [&str; 4] = [
+    "Hi there, I hope this isn't a bad time",
+    "Sample 12 is loaded and everything is connected",
+    "Thanks, you're a lifesaver",
+    "Checklist for Tuesday's test",
+];
+
+pub fn chat(menu: &Menu) -> Result<Vec<Turn>, PlanError> {
+    let mut examples = menu.worked_examples().map_err(|(index, why)| {
         PlanError::Unavailable(format!(
             "the capability's example {} is wrong: {why}; run `labharness check`",
             index + 1
         ))
     })?;
-    let mut chat = vec![Turn { role: Role::System, text: instructions(menu) }];
-    for (request, draft) in examples {
-        chat.extend([Turn { role: Role::User, text: request.text }, reply(&draft)]);
+    let spacing = examples.len() / SMALL_TALK.len();
+    for (index, words) in SMALL_TALK.into_iter().enumerate().rev() {
+        examples.insert(index * spacing + spacing / 2, format!("{}{PASS}\n", comment(words)));
     }
-    chat.push(Turn { role: Role::User, text: request.text.clone() });
-    Ok(chat)
+    let turns = [
+        (Role::System, instructions(menu)),
+        (Role::User, "Translate some examples.".into()),
+        (Role::Assistant, examples.concat() + "# end"),
+        (Role::User, "Translate the next request in the same way.".into()),
+    ];
+    Ok(turns.map(|(role, text)| Turn { role, text }).into())
 }
 
-/// The model's plan, and an objection to it.
-pub fn repair(draft: &Draft, unused: &[&Stated]) -> [Turn; 2] {
-    let unused: Vec<_> = unused.iter().map(|stated| stated.quantity.to_string()).collect();
-    let text = format!("That leaves out {}. Write all the steps again, in the right order.", unused.join(" and "));
-    [reply(draft), Turn { role: Role::User, text }]
+pub fn comment(words: &str) -> String {
+    format!("# {}\n", words.trim_matches([' ', '.', ':', '-']))
 }
 
-fn reply(draft: &Draft) -> Turn {
-    Turn { role: Role::Assistant, text: draft.lines() + if draft.is_empty() { REFUSE } else { DONE } }
+pub fn reminder(unused: &Quantity) -> String {
+    format!("that also mentions {unused}")
+}
+
+pub fn rules(constraints: &[String]) -> String {
+    constraints.iter().map(|rule| format!("\nThe lab's rule: {rule}")).collect()
 }
 
 fn instructions(menu: &Menu) -> String {
     let skills: String = menu.skills.iter().map(signature).collect();
+    let constraints = rules(&menu.constraints);
     format!(
         "You translate lab requests into steps. {}\nThe only steps are:\n{skills}\
-         Write the steps that the request asks for and no others, one per line, in the order they must happen, \
-         then \"{DONE}\" If any part of the request needs something else, write \"{REFUSE}\"",
+         Under each comment, write exactly the steps that it asks for. Write {MISSING} for a value that it doesn't give, \
+         {IGNORE}value) for a value that is only background, {PASS} if it asks for no action, \
+         and {REFUSE} if it asks for an action or a measurement that none of the steps can do.{constraints}",
         menu.description
     )
 }

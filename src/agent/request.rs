@@ -1,6 +1,7 @@
 //! A request as the model sees it: one bounded text, and the quantities that a plan may draw from it.
 //!
-//! Each quantity is rewritten in the spelling that a plan uses, so the model only has to copy it.
+//! In the text each quantity is one private character, its mark, which can't be cut in two or misread. It is shown
+//! in the spelling that a plan uses, so the model only has to copy it.
 
 use std::collections::BTreeMap;
 
@@ -12,6 +13,17 @@ use crate::site::units::{Quantity, Unit, tidy};
 /// For the intent and the inputs together.
 const MAX_CHARS: usize = 1500;
 const MAX_NUMBERS: usize = 48;
+const FIRST_MARK: u32 = 0xe000;
+const PRIVATE: std::ops::RangeInclusive<char> = '\u{e000}'..='\u{f8ff}';
+
+pub fn mark(source: usize) -> char {
+    char::from_u32(FIRST_MARK + source.min(0xff) as u32).unwrap_or_default()
+}
+
+/// The place among the request's quantities of each that is marked in `text`.
+pub fn sources(text: &str) -> impl Iterator<Item = usize> {
+    text.chars().filter_map(|c| u32::from(c).checked_sub(FIRST_MARK).filter(|it| *it <= 0xff).map(|it| it as usize))
+}
 
 /// A quantity that some skill could take.
 #[derive(Debug)]
@@ -19,11 +31,15 @@ pub struct Stated {
     pub quantity: Quantity,
     /// How the caller put it, for messages.
     pub words: String,
+    /// It is one end of a range, and so means nothing without the other.
+    pub is_an_end: bool,
 }
 
 #[derive(Debug, Default)]
 pub struct Request {
-    pub text: String,
+    pub intent: String,
+    /// As `; name: value`, one after another.
+    pub inputs: String,
     pub quantities: Vec<Stated>,
     /// Numbers with no unit, or with one that no skill takes.
     pub strays: Vec<f64>,
@@ -41,8 +57,9 @@ impl Request {
                 "the intent and inputs exceed {MAX_CHARS} characters; shorten them, or send explicit steps"
             ));
         }
-        let mut reader = Reader { units, request: Self::default(), in_intent: 0 };
+        let mut reader = Reader { units, request: Self::default(), text: String::new(), in_intent: 0 };
         reader.text(intent.trim(), None)?;
+        reader.request.intent = std::mem::take(&mut reader.text);
         reader.in_intent = reader.request.quantities.len();
         match inputs {
             Value::Null => {}
@@ -52,13 +69,28 @@ impl Request {
         if reader.request.quantities.len() + reader.request.strays.len() > MAX_NUMBERS {
             return Err(format!("the request has more than {MAX_NUMBERS} numbers; split it, or send explicit steps"));
         }
-        Ok(reader.request)
+        Ok(Self { inputs: reader.text, ..reader.request })
+    }
+
+    pub fn unit(&self, source: usize) -> &Unit {
+        &self.quantities[source].quantity.unit
+    }
+
+    /// Some of its text on one line, with the quantities written out.
+    pub fn show(&self, text: &str) -> String {
+        let show = |c: char| match sources(c.encode_utf8(&mut [0; 4])).next() {
+            Some(source) => self.quantities[source].quantity.to_string(),
+            None => if c.is_whitespace() || c.is_control() { ' ' } else { c }.into(),
+        };
+        text.chars().map(show).collect()
     }
 }
 
 struct Reader<'a> {
     units: &'a [&'a Unit],
     request: Request,
+    /// What has been read of the intent, and then of the inputs.
+    text: String,
     /// How many of the quantities came from the intent.
     in_intent: usize,
 }
@@ -70,15 +102,15 @@ impl Reader<'_> {
 
     /// Reads the intent, or the text of the named `input`.
     fn text(&mut self, text: &str, input: Option<&str>) -> Result<(), String> {
-        let mut copied = 0;
+        let (text, mut copied) = (&text.replace(|c| PRIVATE.contains(&c), " "), 0);
         for mention in mention::find(text, self.units) {
             let words = &text[mention.span.clone()];
             match mention.reading {
                 Reading::Quantity(quantity) if self.is_taken(&quantity.unit) => {
-                    self.request.text += &text[copied..mention.span.start];
+                    self.text += &text[copied..mention.span.start];
                     copied = mention.span.end;
                     match input {
-                        None => self.state(quantity, format!("\"{words}\"")),
+                        None => self.state(quantity, format!("\"{words}\""), mention.is_an_end),
                         Some(name) => self.range(name, &quantity, &quantity)?,
                     }
                 }
@@ -91,13 +123,13 @@ impl Reader<'_> {
                 Reading::Unclear(_) => {}
             }
         }
-        self.request.text += &text[copied..];
+        self.text += &text[copied..];
         Ok(())
     }
 
-    fn state(&mut self, quantity: Quantity, words: String) {
-        self.request.text += &quantity.to_string();
-        self.request.quantities.push(Stated { quantity, words });
+    fn state(&mut self, quantity: Quantity, words: String, is_an_end: bool) {
+        self.text.push(mark(self.request.quantities.len()));
+        self.request.quantities.push(Stated { quantity, words, is_an_end });
     }
 
     /// Reads in order of name, so that a plan doesn't depend on how the caller's JSON library orders keys.
@@ -111,7 +143,7 @@ impl Reader<'_> {
             Value::Null => return Ok(()),
             Value::Array(items) => return items.iter().try_for_each(|item| self.input(name, item)),
             Value::Object(fields) if !fields.contains_key("unit") => return self.fields(&format!("{name}."), fields),
-            _ => self.request.text += &format!("\n{name}: "),
+            _ => self.text += &format!("; {name}: "),
         }
         match value {
             Value::String(text) => self.text(text, Some(name)),
@@ -134,7 +166,7 @@ impl Reader<'_> {
         if self.is_taken(&unit) {
             return self.range(name, &Quantity { value: min, unit: unit.clone() }, &Quantity { value: max, unit });
         }
-        self.request.text += &if min == max { format!("{min} {unit}") } else { format!("{min} to {max} {unit}") };
+        self.text += &if min == max { format!("{min} {unit}") } else { format!("{min} to {max} {unit}") };
         Ok(())
     }
 
@@ -144,12 +176,12 @@ impl Reader<'_> {
         let rivals: Vec<_> =
             in_intent.filter_map(|stated| Some((stated, stated.quantity.to(&min.unit).ok()?))).collect();
         if let Some((stated, _)) = rivals.iter().find(|(_, value)| (min.value..=max.value).contains(value)) {
-            self.request.text += &stated.quantity.to_string();
+            self.text += &stated.quantity.to_string();
         } else if let Some((stated, _)) = rivals.first() {
             return Err(format!("{} in the intent disagrees with inputs.{name}; state it in one place", stated.words));
         } else {
             let midpoint = Quantity { value: tidy(min.value / 2.0 + max.value / 2.0), unit: min.unit.clone() };
-            self.state(midpoint, format!("inputs.{name}"));
+            self.state(midpoint, format!("inputs.{name}"), false);
         }
         Ok(())
     }
@@ -172,7 +204,10 @@ mod tests {
     #[test]
     fn only_quantities_that_a_skill_takes_are_respelled_and_offered() {
         let request = read("Bake the 2 films (30nm) at 1023K for ten minutes", json!({ "film": "ZnO" })).unwrap();
-        assert_eq!(request.text, "Bake the 2 films (30nm) at 1023 K for 10 min\nfilm: ZnO");
+        assert_eq!(
+            request.show(&request.intent) + &request.inputs,
+            "Bake the 2 films (30nm) at 1023 K for 10 min; film: ZnO"
+        );
         assert_eq!(request.quantities.len(), 2);
         assert_eq!(request.strays, [2.0, 30.0]);
     }
@@ -186,7 +221,7 @@ mod tests {
 
     #[test]
     fn the_order_of_the_inputs_changes_nothing() {
-        let text = |inputs| read("Bake", inputs).unwrap().text;
+        let text = |inputs| read("Bake", inputs).map(|it| it.show(&it.inputs)).unwrap();
         assert_eq!(text(json!({ "for": "2 h", "at": "90 C" })), text(json!({ "at": "90 C", "for": "2 h" })));
     }
 

@@ -7,6 +7,7 @@ mod channel;
 mod check;
 mod demo;
 mod driver;
+mod eval;
 mod init;
 mod operator;
 mod output;
@@ -27,8 +28,9 @@ use clap::{Parser, Subcommand};
 use uuid::Uuid;
 
 use self::output::Output;
-use crate::model;
+use crate::model::{self, Cache};
 use crate::session::Verb;
+use crate::site::config::ModelName;
 use crate::site::units::Time;
 
 const DEFAULT_SITE: &str = "/etc/labharness";
@@ -93,6 +95,8 @@ enum Command {
     SafeState,
     /// Plan requests from standard input, one a line, moving nothing
     Plan(plan::Args),
+    /// Score the agent on labelled requests, moving nothing
+    Eval(eval::Args),
     /// Run the task in a JSON file on this box, as the caller `local`, and print its result
     Try { file: PathBuf },
     /// List this box's serial ports, opening none
@@ -136,6 +140,9 @@ enum Command {
 enum ModelCommand {
     /// Fetch ONNX Runtime and the model, and convert the model
     Pull {
+        /// Which, or the name to import under [default: the site's]
+        #[arg(long, value_name = "NAME")]
+        model: Option<ModelName>,
         /// Import the model from this folder instead
         #[arg(long, value_name = "DIR")]
         from: Option<PathBuf>,
@@ -145,7 +152,10 @@ enum ModelCommand {
     },
     /// The model's process, which the daemon starts
     #[command(hide = true)]
-    Serve,
+    Serve {
+        #[arg(long)]
+        model: Option<ModelName>,
+    },
 }
 
 #[derive(Subcommand)]
@@ -184,9 +194,16 @@ fn run(Cli { site: chosen, command, .. }: Cli, output: Output) -> anyhow::Result
         Command::Init(args) => init::run(site, args, output),
         Command::Check => check::run(site, output),
         Command::Broker(command) => broker::run(site, &command),
-        Command::Model(ModelCommand::Serve) => Ok(model::serve()?),
-        Command::Model(ModelCommand::Pull { from, runtime }) => {
-            let pulled = model::pull(&model::Cache::from_env(), model::PullOptions { from, runtime })?;
+        Command::Model(ModelCommand::Serve { model }) => {
+            Ok(model::serve(Cache::from_env().with_model(model.as_ref()))?)
+        }
+        Command::Model(ModelCommand::Pull { model, from, runtime }) => {
+            let model = model.map_or_else(
+                || crate::daemon::check::load_if_any(site).map(|site| site?.config.agent.model),
+                |it| Ok(Some(it)),
+            )?;
+            let pulled =
+                model::pull(&Cache::from_env().with_model(model.as_ref()), model::PullOptions { from, runtime })?;
             output.report(&pulled, || format!("{} is ready in {}", pulled.source, pulled.folder.display()))
         }
         Command::Tools => tools::run(site, output),
@@ -201,12 +218,13 @@ fn run(Cli { site: chosen, command, .. }: Cli, output: Output) -> anyhow::Result
         Command::Cancel { id } => operator::operate(site, Verb::Abort, id, output),
         Command::Reset => operator::reset(site, output),
         Command::Artifact { session, name } => operator::artifact(site, session, name),
-        Command::Replay(args) => replay::run(&args, output),
+        Command::Replay(args) => replay::run(site, &args, output),
         Command::Forget { session } => operator::forget(site, session, output),
         Command::Backup { file } => backup::backup(site, &file, output),
         Command::Restore { file } => backup::restore(site, &file, output),
         Command::Estop => stop::run(site, true, output),
         Command::SafeState => stop::run(site, false, output),
+        Command::Eval(args) => eval::run(site, &args, output),
         Command::Plan(args) => plan::run(site, &args, output),
         Command::Safety(SafetyCommand::Report) => report::run(site, output),
         Command::Safety(SafetyCommand::Prove { names }) => prove::run(site, &names),

@@ -94,7 +94,12 @@ fn describe(status: &Status, command: &str) -> Result<String, std::fmt::Error> {
     }
     match &status.desk.problem {
         Some(problem) => writeln!(text, "Sessions are unknown: {problem}")?,
-        None => writeln!(text, "Broker: {}", inline(&status.desk.broker))?,
+        None => writeln!(
+            text,
+            "Mode: {}\nBroker: {}",
+            status.desk.mode.as_str().replace('_', " "),
+            inline(&status.desk.broker)
+        )?,
     }
     for (caller, count) in &status.desk.undelivered {
         writeln!(text, "Messages kept for {caller}: {count}")?;

@@ -12,7 +12,6 @@ use crate::agent::{Agent, Menu, PlanError};
 use crate::daemon::check;
 use crate::gate;
 use crate::hcp::Rejection;
-use crate::model::Cache;
 use crate::site::lookup;
 
 #[derive(clap::Args)]
@@ -28,8 +27,7 @@ pub struct Args {
 pub fn run(folder: &Path, args: &Args, output: Output) -> anyhow::Result<()> {
     let site = check::load(folder)?;
     let capability = lookup("capability", &site.capabilities, &args.capability).map_err(|fault| anyhow!(fault))?;
-    let (menu, mut agent) =
-        (Menu::of(&site, capability), Agent::new(Cache::from_env(), site.config.limits.planning_timeout.0));
+    let (menu, mut agent) = (Menu::of(&site, capability), Agent::of(&site, None));
     for line in std::io::stdin().lock().split(b'\n') {
         let (steps, refusal) = match agent.plan(&menu, crate::site::decode(&line?).trim(), &args.inputs) {
             Err(PlanError::Unavailable(cause)) => bail!(cause),

@@ -1,31 +1,64 @@
 //! `labharness replay`: works a task's decisions out again from its trace. It needs no daemon and moves nothing.
 
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
-use anyhow::{Context, anyhow};
+use anyhow::{Context, anyhow, ensure};
 use serde_json::json;
 
 use super::output::{Output, inline};
-use crate::agent::Agent;
-use crate::model::Cache;
+use crate::agent::{Agent, Decision, Menu, Planning};
+use crate::daemon::check;
 use crate::procedure::Pursuit;
-use crate::site;
-
-const PATIENCE: Duration = Duration::from_secs(300);
+use crate::site::{self, example, lookup};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A task's rounds.json
+    /// A task's planning.json or rounds.json
     file: PathBuf,
     /// Also put each choice between moves to the model
     #[arg(long)]
     ask: bool,
 }
 
-pub fn run(args: &Args, output: Output) -> anyhow::Result<()> {
-    let mut agent = args.ask.then(|| Agent::new(Cache::from_env(), PATIENCE));
-    for pursuit in read(&args.file)? {
+#[derive(serde::Deserialize)]
+#[serde(untagged)]
+enum Trace {
+    Planning(Planning),
+    Rounds(Vec<Pursuit>),
+}
+
+pub fn run(folder: &Path, args: &Args, output: Output) -> anyhow::Result<()> {
+    match read(&args.file)? {
+        Trace::Planning(planning) => replan(folder, planning, args.ask, output),
+        Trace::Rounds(pursuits) if args.ask => {
+            let site = check::load_if_any(folder)?.map_or_else(|| example::site_of(example::DEMO_RIG), Ok)?;
+            go_round(pursuits, Some(Agent::of(&site, None)), output)
+        }
+        Trace::Rounds(pursuits) => go_round(pursuits, None, output),
+    }
+}
+
+fn replan(folder: &Path, then: Planning, asks: bool, output: Output) -> anyhow::Result<()> {
+    let site = check::load(folder)?;
+    let capability = lookup("capability", &site.capabilities, &then.capability).map_err(|fault| anyhow!(fault))?;
+    let mut agent = Agent::of(&site, None);
+    if !asks {
+        agent.recall(&then.decisions);
+    }
+    let plan = agent.plan(&Menu::of(&site, capability), &then.intent, &then.inputs);
+    let now = Planning::new(&then.capability, (&then.intent, &then.inputs), &plan, agent.take_trace());
+    output.report(&now, || {
+        let line = |it: &Decision| format!("{:3.0} %  {}{}\n", 100.0 * it.choice.confidence, it.after, it.chose.trim());
+        let result =
+            now.refusal.clone().unwrap_or(now.steps.iter().map(|it| it.show(&site)).collect::<Vec<_>>().join("; "));
+        now.decisions.iter().map(line).collect::<String>() + &inline(&result)
+    })?;
+    ensure!(now.steps == then.steps, "this isn't what was planned then; the site, the model or labharness has changed");
+    Ok(())
+}
+
+fn go_round(pursuits: Vec<Pursuit>, mut agent: Option<Agent>, output: Output) -> anyhow::Result<()> {
+    for pursuit in pursuits {
         let step = pursuit.goal.step + 1;
         pursuit.replay().map_err(|fault| anyhow!("in step {step}, {fault}"))?;
         for (round, decision) in pursuit.decisions.iter().enumerate() {
@@ -45,7 +78,7 @@ pub fn run(args: &Args, output: Output) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn read(file: &Path) -> anyhow::Result<Vec<Pursuit>> {
+fn read(file: &Path) -> anyhow::Result<Trace> {
     let text = site::decode(&std::fs::read(file).with_context(|| format!("can't read {}", file.display()))?);
     serde_json::from_str(&text)
         .with_context(|| format!("{} isn't a trace; get one with `labharness artifact ID rounds.json`", file.display()))

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use crate::guard::{Activity, Snapshot, Trip};
-use crate::hcp::PeerId;
+use crate::hcp::{Mode, PeerId};
 use crate::session::{Room, View};
 use crate::site::Site;
 use crate::site::driver::Value;
@@ -37,6 +37,7 @@ pub struct Status {
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Desk {
     pub sessions: Vec<View>,
+    pub mode: Mode,
     pub broker: String,
     /// How many messages the broker has yet to take, for each caller that has any.
     pub undelivered: BTreeMap<PeerId, u64>,

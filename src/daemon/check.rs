@@ -23,6 +23,11 @@ pub fn load(folder: &Path) -> Result<Site, Error> {
     Ok(site)
 }
 
+/// For commands that can do without a site.
+pub fn load_if_any(folder: &Path) -> Result<Option<Site>, Error> {
+    folder.join(crate::site::MAIN_FILE).exists().then(|| load(folder)).transpose()
+}
+
 /// Runs a driver's examples.
 pub fn driver(driver: &Arc<Driver>) -> Result<(), Error> {
     instrument::examples::check(driver)

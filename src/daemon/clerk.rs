@@ -63,7 +63,6 @@ pub struct Clerk {
     site: Arc<Site>,
     state: StateFolder,
     registry: Registry<Disk, Lab>,
-    broker_status: String,
     must_rewrite: bool,
 }
 
@@ -100,8 +99,7 @@ impl Clerk {
         let details = json!({"version": env!("CARGO_PKG_VERSION"), "store_set_aside": damage});
         registry.premises.journal.note("daemon_started", "daemon", None, details)?;
         registry.handle(Input::Tick(Duration::ZERO))?;
-        let broker_status = if site.config.broker.is_some() { "connecting" } else { "none is configured" }.into();
-        Ok(Self { must_rewrite: registry.must_rewrite()?, site, state: state.clone(), registry, broker_status })
+        Ok(Self { must_rewrite: registry.must_rewrite()?, site, state: state.clone(), registry })
     }
 
     /// Notified after each post.
@@ -185,7 +183,7 @@ impl Clerk {
                 _ = letters.send(registry.mailroom.collect(&registry.store, &except)?)
             }
             Event::Broker(Call::Delivered { keys }) => registry.delivered(keys)?,
-            Event::Broker(Call::Status(status)) => self.broker_status = status,
+            Event::Broker(Call::Status(status)) => registry.premises.broker_status = status,
             Event::Local { body, by, listener } => {
                 registry.mailroom.listeners.push(listener);
                 let origin = Origin::Operator { name: by };
@@ -217,7 +215,8 @@ impl Clerk {
         let (sessions, Registry { store, mailroom, premises, .. }) = (self.registry.views(), &self.registry);
         Desk {
             sessions,
-            broker: self.broker_status.clone(),
+            mode: premises.mode(),
+            broker: premises.broker_status.clone(),
             undelivered: store.backlogs().map(|(caller, count)| (caller.clone(), count)).collect(),
             dead_letters: mailroom.last_dead_letter.as_ref().map_or(0, |letter| letter.number),
             last_dead_letter: mailroom.last_dead_letter.clone(),

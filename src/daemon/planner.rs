@@ -1,21 +1,26 @@
 //! Runs the agent on a thread of its own, so that planning holds nothing else up.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, mpsc};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use uuid::Uuid;
 
 use super::clerk::Event;
-use crate::agent::{Agent, Menu};
+use crate::agent::{Agent, Menu, PlanError, Planning};
 use crate::hcp::{ReasonCode, Rejection, Task};
-use crate::model::Cache;
-use crate::procedure::{Advice, Call, Dilemma};
+use crate::procedure::{Advice, Dilemma};
 use crate::session::{ADVICE_PATIENCE, Input};
 use crate::site::{Site, lookup};
 
 /// The thread, and the model's process with it, ends when this is dropped.
-pub struct Planner(mpsc::Sender<(Uuid, Job)>);
+pub struct Planner {
+    jobs: mpsc::Sender<(Uuid, Job)>,
+    has_model: Arc<AtomicBool>,
+}
+
+const MODEL_CHECKED_EVERY: Duration = Duration::from_secs(5);
 
 enum Job {
     Plan(Box<Task>),
@@ -23,47 +28,40 @@ enum Job {
 }
 
 impl Planner {
+    pub fn has_model(&self) -> bool {
+        self.has_model.load(Ordering::Relaxed)
+    }
+
     /// Answered with `Input::Planned`.
     pub fn plan(&self, session: Uuid, task: Box<Task>) {
-        let _ = self.0.send((session, Job::Plan(task)));
+        let _ = self.jobs.send((session, Job::Plan(task)));
     }
 
     /// Answered with `Input::Advised`.
     pub fn advise(&self, session: Uuid, decision: usize, dilemma: Dilemma) {
-        let _ = self.0.send((session, Job::Advise { decision, dilemma, asked_at: Instant::now() }));
+        let _ = self.jobs.send((session, Job::Advise { decision, dilemma, asked_at: Instant::now() }));
     }
 }
 
 pub fn start(site: Arc<Site>, events: mpsc::Sender<Event>) -> std::io::Result<Planner> {
-    let (planner, jobs) = mpsc::channel();
+    let ((jobs, inbox), mut agent) = (mpsc::channel(), Agent::of(&site, None));
+    let planner = Planner { jobs, has_model: Arc::new(agent.is_available().into()) };
+    let has_model = planner.has_model.clone();
     std::thread::Builder::new().name("planner".into()).spawn(move || {
-        let new_agent = || Agent::new(Cache::from_env(), site.config.limits.planning_timeout.0);
-        let mut agent = new_agent();
-        for (session, job) in jobs {
-            let task = match job {
-                Job::Plan(task) => task,
-                Job::Advise { decision, dilemma, asked_at } => {
-                    let advice = advise(&mut agent, &dilemma, asked_at);
-                    let _ = events.send(Event::Input(Input::Advised { session, decision, advice }));
-                    continue;
+        loop {
+            let answer = match inbox.recv_timeout(MODEL_CHECKED_EVERY) {
+                Ok((session, Job::Plan(task))) => Some(plan(&mut agent, &site, session, &task)),
+                Ok((session, Job::Advise { decision, dilemma, asked_at })) => {
+                    Some(Input::Advised { session, decision, advice: advise(&mut agent, &dilemma, asked_at) })
                 }
+                Err(mpsc::RecvTimeoutError::Timeout) => None,
+                Err(mpsc::RecvTimeoutError::Disconnected) => return,
             };
-            let began = Instant::now();
-            // If one request's words break the agent, only that request is lost.
-            let plan = catch_unwind(AssertUnwindSafe(|| plan(&mut agent, &site, &task))).unwrap_or_else(|_| {
-                agent = new_agent();
-                Err(Rejection::new(ReasonCode::ResourceUnavailable, "the agent failed on this request"))
-            });
-            match &plan {
-                Err(Rejection { reason_code: ReasonCode::ResourceUnavailable, reason_message, .. }) => {
-                    tracing::warn!("can't plan: {reason_message}")
-                }
-                _ => tracing::info!(%session, "planning took {:.1} s", began.elapsed().as_secs_f64()),
-            }
-            let _ = events.send(Event::Input(Input::Planned { session, plan }));
+            has_model.store(agent.is_available(), Ordering::Relaxed);
+            answer.into_iter().for_each(|answer| _ = events.send(Event::Input(answer)));
         }
     })?;
-    Ok(Planner(planner))
+    Ok(planner)
 }
 
 fn advise(agent: &mut Agent, dilemma: &Dilemma, asked_at: Instant) -> Result<Advice, String> {
@@ -76,8 +74,22 @@ fn advise(agent: &mut Agent, dilemma: &Dilemma, asked_at: Instant) -> Result<Adv
     })
 }
 
-fn plan(agent: &mut Agent, site: &Site, task: &Task) -> Result<Vec<Call>, Rejection> {
-    let capability = lookup("capability", &site.capabilities, &task.capability)
-        .map_err(|cause| Rejection::new(ReasonCode::Forbidden, cause))?;
-    Ok(agent.plan(&Menu::of(site, capability), &task.intent, &task.inputs)?)
+fn plan(agent: &mut Agent, site: &Site, session: Uuid, task: &Task) -> Input {
+    let (began, capability) = match lookup("capability", &site.capabilities, &task.capability) {
+        Ok(capability) => (Instant::now(), capability),
+        Err(cause) => {
+            return Input::Planned { session, plan: Err(Rejection::new(ReasonCode::Forbidden, cause)), trace: None };
+        }
+    };
+    // If one request's words break the agent, only that request is lost.
+    let attempt = AssertUnwindSafe(|| agent.plan(&Menu::of(site, capability), &task.intent, &task.inputs));
+    let plan = catch_unwind(attempt)
+        .unwrap_or_else(|_| Err(PlanError::Unavailable("the agent failed on this request".into())));
+    match &plan {
+        Err(PlanError::Unavailable(cause)) => tracing::warn!("can't plan: {cause}"),
+        _ => tracing::info!(%session, "planning took {:.1} s", began.elapsed().as_secs_f64()),
+    }
+    let planning = Planning::new(&task.capability, (&task.intent, &task.inputs), &plan, agent.take_trace());
+    let trace = (!planning.decisions.is_empty()).then(|| format!("{:#}\n", serde_json::json!(planning)));
+    Input::Planned { session, plan: plan.map_err(Into::into), trace }
 }

@@ -16,7 +16,7 @@ use super::registry::Premises;
 use super::retention::Files;
 use super::space::Space;
 use crate::guard::{self, Guard, Request};
-use crate::hcp::PeerId;
+use crate::hcp::{Mode, PeerId};
 use crate::rules::Refusal;
 use crate::session::{Action, Audit, File, Input, Sample, World};
 use crate::site::{Site, units};
@@ -31,6 +31,8 @@ pub struct Lab {
     pub artifacts: Artifacts,
     /// When a T3 or T4 task last did anything.
     pub secret_at: Option<Instant>,
+    /// In words, which begin with `connected` if it is.
+    pub broker_status: String,
     guard: Guard,
     planner: Planner,
     toolbox: Toolbox,
@@ -51,12 +53,23 @@ impl Lab {
             journal: Journal::open(state, sealer.clone())?,
             artifacts: Artifacts { folder: state.sessions(), sealer },
             secret_at: None,
+            broker_status: if site.config.broker.is_some() { "connecting" } else { "none is configured" }.into(),
             planner: planner::start(site.clone(), events.clone())?,
             toolbox: Toolbox::open(site.clone())?,
             site,
             guard,
             events,
         })
+    }
+
+    pub fn mode(&self) -> Mode {
+        let is_offline = self.site.config.broker.is_some() && !self.broker_status.starts_with("connected");
+        let limits = [
+            (!self.guard.snapshot().latched.is_empty(), Mode::ReadOnly),
+            (!self.planner.has_model(), Mode::NoModel),
+            (is_offline, Mode::Offline),
+        ];
+        limits.into_iter().find_map(|(applies, mode)| applies.then_some(mode)).unwrap_or_default()
     }
 
     fn ask_guard(&self, request: Request, to_input: impl FnOnce(guard::Answer) -> Input + Send + 'static) {
@@ -96,6 +109,7 @@ impl Premises for Lab {
             unavailable: &snapshot.unavailable,
             busy: &snapshot.busy,
             room: self.space.room,
+            mode: self.mode(),
             undelivered,
         })
     }

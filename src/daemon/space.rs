@@ -31,7 +31,7 @@ impl Space {
         let Ok(disk) = statvfs(self.ballast.parent().unwrap_or(&self.ballast)) else { return };
         #[allow(clippy::useless_conversion, reason = "they are narrower on 32-bit boxes")]
         let [free, total] =
-            [disk.blocks_available(), disk.blocks()].map(|blocks| u64::from(blocks) * disk.fragment_size() as u64);
+            [disk.blocks_available(), disk.blocks()].map(|blocks| u64::from(blocks) * u64::from(disk.fragment_size()));
         let reserve = self.reserve.0.min(total / 4);
         let ballast_bytes = (reserve / 2).min(MAX_BALLAST_BYTES);
         let room = match free {

@@ -10,7 +10,7 @@ pub use message::{
     Accepted, Artifact, Body, Completed, Envelope, Event, Failed, FailureDetails, Granted, Interruption, Limit,
     Message, Rejection, SafetyEnvelope, Summary,
 };
-pub use terms::{DataClass, ErrorCode, PeerId, Priority, ReasonCode, Risk, State, WaitingFor};
+pub use terms::{DataClass, ErrorCode, Mode, PeerId, Priority, ReasonCode, Risk, State, WaitingFor};
 
 pub const VERSION: &str = "1.0";
 pub const COMMAND_EXCHANGE: &str = "hcp.commands";

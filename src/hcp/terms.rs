@@ -125,6 +125,31 @@ pub enum WaitingFor {
     Operator,
 }
 
+/// What the box can do now. Where several apply, it is the last of them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Mode {
+    #[default]
+    Full,
+    /// It can't reach its broker.
+    Offline,
+    /// It takes explicit steps, but no words.
+    NoModel,
+    /// The rig is latched, so it takes only tasks that read.
+    ReadOnly,
+}
+
+impl Mode {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Full => "full",
+            Self::Offline => "offline",
+            Self::NoModel => "no_model",
+            Self::ReadOnly => "read_only",
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum ReasonCode {

@@ -3,16 +3,19 @@
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
+use super::catalogue::default_model;
 use super::manifest::Manifest;
 use super::runtime;
+use crate::site::config::ModelName;
 
 /// The variable that moves the cache.
 pub(super) const VARIABLE: &str = "LABHARNESS_CACHE";
 
-/// The folder that `model pull` fills.
+/// The folder that `model pull` fills, and the model in it that is wanted.
 #[derive(Clone, Debug)]
 pub struct Cache {
     root: PathBuf,
+    model: String,
 }
 
 impl Cache {
@@ -31,7 +34,16 @@ impl Cache {
     }
 
     pub(super) fn at(root: PathBuf) -> Self {
-        Self { root }
+        Self { root, model: default_model().into() }
+    }
+
+    /// `None` keeps the default.
+    pub fn with_model(self, name: Option<&ModelName>) -> Self {
+        Self { model: name.map_or(self.model, ToString::to_string), ..self }
+    }
+
+    pub fn model_name(&self) -> &str {
+        &self.model
     }
 
     pub fn root(&self) -> &Path {
@@ -48,7 +60,7 @@ impl Cache {
     }
 
     pub(super) fn model(&self) -> PathBuf {
-        self.root.join("model")
+        self.root.join(format!("model-{}", self.model))
     }
 
     pub(super) fn library(&self) -> PathBuf {

@@ -20,7 +20,7 @@ pub enum ClientError {
     Spawn(io::Error),
     #[error("the model didn't answer in time and was stopped; try again when the box is less busy")]
     Hung,
-    #[error("the model's process ended ({0}); check that the box has 2.5 GB of memory free, and try again")]
+    #[error("the model's process ended ({0}); check that the box has 3.5 GB of memory free, and try again")]
     Died(String),
     #[error("the model {0}")]
     Failed(String),
@@ -52,9 +52,13 @@ impl Client {
         outcome
     }
 
+    pub fn is_installed(&self) -> bool {
+        self.cache.is_ready()
+    }
+
     fn start(&self) -> Result<Process, ClientError> {
         if !self.cache.is_ready() {
-            return Err(ClientError::Missing(self.cache.root().into()));
+            return Err(ClientError::Missing(self.cache.model()));
         }
         Process::spawn(launch::command(&self.cache)).map_err(ClientError::Spawn)
     }

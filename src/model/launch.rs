@@ -15,7 +15,7 @@ const NO_TELEMETRY: &str = "ORT_DISABLE_TELEMETRY";
 pub fn command(cache: &Cache) -> Command {
     // Unlike the path on disk, this is still the running version after an upgrade.
     let mut command = Command::new("/proc/self/exe");
-    command.arg0("labharness").args(["model", "serve"]).env_clear();
+    command.arg0("labharness").args(["model", "serve", "--model", cache.model_name()]).env_clear();
     command.env(cache::VARIABLE, cache.root()).env(NO_TELEMETRY, "1");
     command.envs(std::env::var_os("LD_LIBRARY_PATH").map(|folders| ("LD_LIBRARY_PATH", folders)));
     command

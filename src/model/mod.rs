@@ -4,6 +4,7 @@
 //! skills or rigs, and nothing that it writes leaves the child, only the index of its choice.
 
 mod cache;
+mod catalogue;
 mod checksum;
 mod choose;
 mod client;

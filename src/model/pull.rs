@@ -9,25 +9,18 @@ use std::path::{Path, PathBuf};
 use indicatif::{HumanBytes, ProgressBar, ProgressFinish, ProgressStyle};
 
 use super::Cache;
-use super::checksum::Checksum;
+use super::catalogue::{CATALOGUE, Published};
 use super::convert::{self, ConvertError};
 use super::download::{DownloadError, Downloader};
 use super::manifest::{FILES, MANIFEST, Manifest};
 use super::runtime::{self, RuntimeError};
 
 const HUB: &str = "https://huggingface.co";
-const REPOSITORY: &str = "HuggingFaceTB/SmolLM2-1.7B-Instruct";
-const REVISION: &str = "31b70e2e869a7173562077fd711b654946d38674";
-const CHECKPOINT: [(&str, u64, &str); 3] = [
-    ("config.json", 908, "994f50b16abb4ae00880baefe03c10260b5bd608d2bf586f7056ca05a534feea"),
-    ("tokenizer.json", 2_104_556, "9ca9acddb6525a194ec8ac7a87f24fbba7232a9a15ffa1af0c1224fcd888e47c"),
-    ("model.safetensors", 3_422_777_952, "f55217be716b6a997b97b9d8d7eb6fad02e00858f5010ec24f64603c3a98a0e8"),
-];
 
 /// Local files to use in place of downloads. Each replaces what the cache holds.
 #[derive(Clone, Debug, Default)]
 pub struct PullOptions {
-    /// A Hugging Face checkpoint folder, or the `model` folder of another box's cache.
+    /// A Hugging Face checkpoint folder, or a model's folder in another box's cache.
     pub from: Option<PathBuf>,
     /// The ONNX Runtime wheel, or the library in it.
     pub runtime: Option<PathBuf>,
@@ -42,6 +35,11 @@ pub struct Pulled {
 
 #[derive(Debug, thiserror::Error)]
 pub enum PullError {
+    #[error(
+        "no model called `{0}` is published; choose one of {known}, or import your own with --from",
+        known = CATALOGUE.keys().cloned().collect::<Vec<_>>().join(", ")
+    )]
+    Unknown(String),
     #[error(transparent)]
     Runtime(#[from] RuntimeError),
     #[error(transparent)]
@@ -90,17 +88,18 @@ fn lock(cache: &Cache) -> io::Result<File> {
 }
 
 fn download(cache: &Cache) -> Result<(), PullError> {
+    let unknown = || PullError::Unknown(cache.model_name().into());
+    let Published { repository, revision, files } = CATALOGUE.get(cache.model_name()).ok_or_else(unknown)?;
     let hub = std::env::var("HF_ENDPOINT").ok().filter(|hub| !hub.is_empty()).unwrap_or(HUB.into());
-    let folder = cache.root().join("download");
+    let folder = cache.root().join(format!("download-{}", cache.model_name()));
     fs::create_dir_all(&folder).map_err(unwritable(cache))?;
-    eprintln!("Downloading {REPOSITORY} ({})", HumanBytes(CHECKPOINT.iter().map(|file| file.1).sum()));
+    eprintln!("Downloading {repository} ({})", HumanBytes(files.values().map(|file| file.bytes).sum()));
     let downloader = Downloader::new();
-    for (name, bytes, sha256) in CHECKPOINT {
-        let url = format!("{}/{REPOSITORY}/resolve/{REVISION}/{name}", hub.trim_end_matches('/'));
-        let expected = Checksum { bytes, sha256: sha256.into() };
-        downloader.fetch(&url, &expected, &folder.join(name), &progress_bar(name, bytes))?;
+    for (name, expected) in files {
+        let url = format!("{}/{repository}/resolve/{revision}/{name}", hub.trim_end_matches('/'));
+        downloader.fetch(&url, expected, &folder.join(name), &progress_bar(name, expected.bytes))?;
     }
-    install_checkpoint(cache, &folder, format!("{REPOSITORY}@{REVISION}"))?;
+    install_checkpoint(cache, &folder, format!("{repository}@{revision}"))?;
     fs::remove_dir_all(folder).map_err(unwritable(cache))
 }
 

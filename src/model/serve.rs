@@ -16,9 +16,9 @@ enum Fault {
     Sandbox(io::Error),
     #[error("can't load ONNX Runtime ({0}); it needs glibc 2.28 and libstdc++")]
     Runtime(#[from] ort::LoadDynamicError),
-    #[error("can't load its files ({0}); delete the cache's `model` folder and run `labharness model pull`")]
+    #[error("can't load its files ({0}); delete its folder in the cache and run `labharness model pull`")]
     Load(tokenizers::Error),
-    #[error("can't run ({0}); check that the box has 2.5 GB of memory free")]
+    #[error("can't run ({0}); check that the box has 3.5 GB of memory free")]
     Run(#[from] ort::Error),
     #[error("can't read the question ({0})")]
     Question(tokenizers::Error),
@@ -27,8 +27,7 @@ enum Fault {
 /// Serves the parent on stdin and stdout.
 ///
 /// Call it before the process opens a file or starts a thread, since it closes every other descriptor.
-pub fn serve() -> io::Result<()> {
-    let cache = Cache::from_env();
+pub fn serve(cache: Cache) -> io::Result<()> {
     if !launch::telemetry_is_off() {
         // Someone ran the command by hand. Start again as the client would have started it.
         return Err(launch::command(&cache).exec());

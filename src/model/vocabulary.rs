@@ -1,4 +1,4 @@
-//! Turns a chat into tokens, in the ChatML form.
+//! Turns a chat into tokens, in the form that the model's special tokens show it to have learnt.
 //!
 //! Only this module emits the tokens that open and close a turn. Text that spells one is encoded as
 //! ordinary characters, so a caller can't end its turn and speak as the system.
@@ -9,10 +9,18 @@ use tokenizers::Tokenizer;
 
 use super::protocol::{Role, Turn};
 
+/// The special tokens before a turn's role, after it (or else a newline follows) and after its text.
+const FORMS: [(&str, Option<&str>, &str); 2] =
+    [("<|im_start|>", None, "<|im_end|>"), ("<|start_of_role|>", Some("<|end_of_role|>"), "<|end_of_text|>")];
+/// Keeps a model that can reason at length from doing so.
+const NO_THOUGHTS: &str = "<think>\n\n</think>\n";
+
 pub struct Vocabulary {
     tokenizer: Tokenizer,
     open: u32,
+    after_role: Option<u32>,
     close: u32,
+    can_think: bool,
 }
 
 impl Vocabulary {
@@ -24,11 +32,12 @@ impl Vocabulary {
         tokenizer.set_encode_special_tokens(true);
         tokenizer.with_padding(None).with_truncation(None)?;
         let added = tokenizer.get_added_tokens_decoder();
-        let marker = |text: &str| {
-            let found = added.iter().find(|(_, token)| token.special && token.content == text);
-            found.map(|(id, _)| *id).ok_or(format!("it has no special token {text}, so it isn't a ChatML model"))
-        };
-        Ok(Self { open: marker("<|im_start|>")?, close: marker("<|im_end|>")?, tokenizer })
+        let marker = |text: &str| added.iter().find(|(_, it)| it.special && it.content == text).map(|(id, _)| *id);
+        let markers = FORMS.into_iter().find_map(|(open, after_role, close)| {
+            Some((marker(open)?, after_role.map_or(Some(None), |text| marker(text).map(Some))?, marker(close)?))
+        });
+        let (open, after_role, close) = markers.ok_or("it lacks the special tokens of ChatML, and those of Granite")?;
+        Ok(Self { open, after_role, close, can_think: tokenizer.token_to_id("</think>").is_some(), tokenizer })
     }
 
     pub fn text(&self, text: &str) -> tokenizers::Result<Vec<u32>> {
@@ -48,12 +57,16 @@ impl Vocabulary {
     }
 
     fn opening(&self, role: Role, text: &str) -> tokenizers::Result<Vec<u32>> {
-        let name = match role {
-            Role::System => "system",
-            Role::User => "user",
-            Role::Assistant => "assistant",
+        let (name, lead) = match role {
+            Role::System => ("system", ""),
+            Role::User => ("user", ""),
+            Role::Assistant => ("assistant", if self.can_think { NO_THOUGHTS } else { "" }),
         };
-        Ok([vec![self.open], self.text(&format!("{name}\n{text}"))?].concat())
+        let rest = match self.after_role {
+            Some(marker) => [self.text(name)?, vec![marker], self.text(text)?].concat(),
+            None => self.text(&format!("{name}\n{lead}{text}"))?,
+        };
+        Ok([vec![self.open], rest].concat())
     }
 }
 

@@ -59,7 +59,7 @@ pub struct Ended {
     pub session: Uuid,
     /// The key of its receipt.
     pub receipt: String,
-    /// It was accepted, and so has a result and perhaps files.
+    /// It was accepted or planned, and so may have a result and files.
     pub has_run: bool,
 }
 

@@ -115,7 +115,7 @@ pub fn submit(live: &mut IndexMap<Uuid, Session>, arrival: Arrival, turn: &mut T
     session.file_receipt(None, turn);
     match screened {
         Ok(None) => session.notify(turn),
-        Ok(Some(calls)) => session.planned(Ok(calls), turn),
+        Ok(Some(calls)) => session.planned(Ok(calls), None, turn),
         // Refusals that wait their turn take up room too, so past this point order gives way.
         Err(rejection) if pending >= 2 * site.config.limits.queue_depth => session.reject(rejection, turn),
         Err(rejection) => session.enter(Phase::Refused(rejection)),
@@ -142,10 +142,11 @@ fn new_progress(turn: &Turn) -> Progress {
 }
 
 impl Session {
-    pub fn planned(&mut self, plan: Result<Vec<Call>, Rejection>, turn: &mut Turn) {
+    pub fn planned(&mut self, plan: Result<Vec<Call>, Rejection>, trace: Option<String>, turn: &mut Turn) {
         if !matches!(self.progress.phase, Phase::Planning) {
             return;
         }
+        trace.into_iter().for_each(|trace| self.file("planning.json".into(), trace, turn));
         let checked = plan.and_then(|calls| {
             self.brief.calls = calls;
             self.assess(turn)

@@ -53,7 +53,7 @@ pub use self::rounds::ADVICE_PATIENCE;
 pub use self::salvage::Trace;
 pub use self::view::View;
 use crate::gate::{Origin, Refusal, TokenKey};
-use crate::hcp::{Abort, Artifact, PeerId, Rejection};
+use crate::hcp::{Abort, Artifact, Mode, PeerId, Rejection};
 pub use crate::procedure::Sample;
 use crate::procedure::{Advice, Bench, Call, Reading};
 use crate::site::Site;
@@ -68,6 +68,8 @@ pub enum Input {
     Planned {
         session: Uuid,
         plan: Result<Vec<Call>, Rejection>,
+        /// How the agent came to it.
+        trace: Option<String>,
     },
     /// The model's answer to `Action::Advise`, or why there is none.
     Advised {
@@ -127,6 +129,7 @@ pub struct World<'a> {
     /// Outputs that are being made safe, or brought to rest.
     pub busy: &'a BTreeSet<String>,
     pub room: Room,
+    pub mode: Mode,
     /// How many messages the broker has yet to take for a caller.
     pub undelivered: &'a dyn Fn(&PeerId) -> u64,
 }
@@ -195,7 +198,7 @@ impl Sessions {
                 Input::Abort { abort, origin } => {
                     with(abort.session_id, Box::new(|it| it.asked_to_abort(&abort, &origin, turn)))
                 }
-                Input::Planned { session, plan } => with(session, Box::new(|it| it.planned(plan, turn))),
+                Input::Planned { session, plan, trace } => with(session, Box::new(|it| it.planned(plan, trace, turn))),
                 Input::Advised { session, decision, advice } => {
                     with(session, Box::new(|it| it.advised(decision, advice, turn)))
                 }

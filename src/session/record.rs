@@ -225,11 +225,11 @@ impl Session {
     }
 
     pub fn note_end(&self, turn: &mut Turn) {
-        let Brief { id, caller, message_id, granted, .. } = &self.brief;
+        let Brief { id, caller, message_id, granted, task, .. } = &self.brief;
         turn.effects.ended.push(Ended {
             session: *id,
             receipt: receipt_key(caller, message_id),
-            has_run: granted.is_some(),
+            has_run: granted.is_some() || task.inputs.is_object() && task.inputs["steps"].is_null(),
         });
     }
 

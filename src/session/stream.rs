@@ -25,10 +25,16 @@ impl Session {
     pub fn send(&mut self, body: &Body, turn: &mut Turn) -> Message {
         let is_reply = matches!(body, Body::Pending { .. } | Body::Accepted(_) | Body::Rejected(_));
         let reply = is_reply.then_some(("in_reply_to", self.brief.message_id.as_str()));
+        let mode = is_reply.then_some(("mode", turn.world.mode.as_str()));
         let token = self.brief.granted.as_ref().map(|(_, token)| ("session_token", token.as_str()));
         let session = Some(self.brief.id).filter(|_| !matches!(body, Body::Rejected(_)));
-        let message =
-            message(&self.brief.caller, session, body, &reply.into_iter().chain(token).collect::<Vec<_>>(), turn);
+        let message = message(
+            &self.brief.caller,
+            session,
+            body,
+            &reply.into_iter().chain(mode).chain(token).collect::<Vec<_>>(),
+            turn,
+        );
         turn.effects.mail.push(Mail { message: message.clone(), is_secret: self.is_secret() });
         self.progress_changed = true;
         message

@@ -35,6 +35,8 @@ pub struct Config {
     #[serde(default)]
     pub limits: Limits,
     #[serde(default)]
+    pub agent: Agent,
+    #[serde(default)]
     pub storage: Storage,
     #[serde(default)]
     pub callers: IndexMap<PeerId, Caller>,
@@ -65,6 +67,40 @@ pub struct Simulation {
     #[serde(default)]
     pub requires_proof: bool,
 }
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct Agent {
+    pub model: Option<ModelName>,
+    /// Staff's standing constraints, which the model reads in every prompt.
+    pub constraints: Vec<String>,
+}
+
+/// A published model's name, or the one that a lab's own was imported under. It is part of a folder's name.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(try_from = "String")]
+pub struct ModelName(String);
+
+impl std::str::FromStr for ModelName {
+    type Err = String;
+
+    fn from_str(name: &str) -> Result<Self, String> {
+        let is_plain = name.starts_with(|c: char| c.is_ascii_alphanumeric())
+            && name.len() <= 64
+            && name.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c));
+        let remedy =
+            "a model's name has only letters, digits, `.`, `_` and `-`; import a folder with `model pull --from`";
+        if is_plain { Ok(Self(name.to_lowercase())) } else { Err(remedy.into()) }
+    }
+}
+
+impl std::fmt::Display for ModelName {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+text_form!(ModelName);
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields, default)]

@@ -59,6 +59,13 @@ pub fn texts(choices: &Choices) -> Result<BTreeMap<String, Arc<str>>, String> {
     Ok(files.chain(drivers()).chain([(MAIN_FILE.into(), main_file(choices).into())]).collect())
 }
 
+/// An example rig as it ships, in no folder.
+pub fn site_of(rig: &str) -> Result<super::Site, super::Error> {
+    let choices =
+        Choices { rig: rig.into(), callee: PeerId::local(), speed: None, broker_url: None, callers: Vec::new() };
+    super::Site::load(super::Files::from_texts(rig.as_ref(), texts(&choices).unwrap_or_default()))
+}
+
 fn main_file(Choices { rig, callee, speed, broker_url, callers }: &Choices) -> String {
     let quoted = |text: &str| toml::Value::from(text).to_string();
     let mut text = format!(

@@ -212,7 +212,10 @@ fn read(log: &Path, mut visit: impl FnMut(&Path, u64, &[u8]) -> Result<(), Strin
 
 /// Shows `visit` every entry that can be read, whether or not the chain holds.
 pub fn glean(path: &Path, mut visit: impl FnMut(Entry)) {
-    let _as_far_as_it_goes = read(path, |_, _, line| Ok(serde_json::from_slice(line).map_or((), &mut visit)));
+    let _as_far_as_it_goes = read(path, |_, _, line| {
+        serde_json::from_slice(line).into_iter().for_each(&mut visit);
+        Ok(())
+    });
 }
 
 /// Checks the whole chain, showing `visit` each entry that holds, and says where it first breaks.

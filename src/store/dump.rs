@@ -166,7 +166,7 @@ impl Dump {
             if let (_, Line::File { path, base64 }) = line? {
                 let (path, piece) = (folder.join(path), decode(&base64)?);
                 let add = || {
-                    path.parent().into_iter().try_for_each(|folder| fs::create_dir_all(folder))?;
+                    path.parent().into_iter().try_for_each(fs::create_dir_all)?;
                     files::private().append(true).open(&path)?.write_all(&piece)
                 };
                 add().map_err(Error::at(&path))?;

@@ -12,7 +12,7 @@ use uuid::Uuid;
 
 use crate::daemon::registry::Premises;
 use crate::daemon::retention::Files;
-use crate::hcp::PeerId;
+use crate::hcp::{Mode, PeerId};
 use crate::procedure::calls_in;
 use crate::rules::Refusal;
 use crate::session::{Action, Audit, File, Input, Moment, Room, Sample, World};
@@ -141,7 +141,7 @@ impl Bench {
             Action::Read { session, .. } => Input::Measured { session, outcome: Ok(Value::Number(self.counter_ml)) },
             Action::Plan { session, task } => {
                 let plan = calls_in(&task.context, &self.site, &self.site.capabilities[&task.capability]);
-                Input::Planned { session, plan: Ok(plan.unwrap()) }
+                Input::Planned { session, plan: Ok(plan.unwrap()), trace: None }
             }
             Action::Advise { session, decision, .. } => {
                 Input::Advised { session, decision, advice: Err("none".into()) }
@@ -192,6 +192,7 @@ impl Premises for SharedBench {
             unavailable: &Default::default(),
             busy: &bench.busy,
             room: Room::Ample,
+            mode: Mode::Full,
             undelivered,
         })
     }

@@ -1,4 +1,4 @@
-//! The Llama architecture, written as an ONNX graph.
+//! The Llama architecture and its near relatives, Granite and SmolLM3, written as an ONNX graph.
 //!
 //! The graph takes the next tokens and the keys and values of those before, and gives the logits
 //! of the last position only.
@@ -26,8 +26,8 @@ pub const LAST_POSITION: &str = "last_position";
 /// Output: the score of each token that could come next.
 pub const LOGITS: &str = "logits";
 
-/// Each token held costs the default model 384 KiB, so the context is kept short.
-const MAX_CONTEXT: usize = 2048;
+/// Each token held costs a few hundred KiB, so the context is kept short.
+const MAX_CONTEXT: usize = 3072;
 const EMBEDDING: &str = "model.embed_tokens";
 
 /// The input and output names of a layer's keys, then of its values.
@@ -56,6 +56,14 @@ pub struct Config {
     mlp_bias: bool,
     #[serde(default)]
     tie_word_embeddings: bool,
+    /// Granite's factors.
+    attention_multiplier: Option<f32>,
+    embedding_multiplier: Option<f32>,
+    residual_multiplier: Option<f32>,
+    logits_scaling: Option<f32>,
+    /// SmolLM3's: 0 for each layer that takes no account of position.
+    #[serde(default)]
+    no_rope_layers: Vec<u8>,
 }
 
 impl Config {
@@ -69,8 +77,8 @@ impl Config {
     /// Refuses the variants that this graph would get wrong without any error.
     fn check(&self) -> Result<(), String> {
         let is_multiple = |size: usize, of: usize| (1..1 << 20).contains(&size) && size.is_multiple_of(of);
-        if self.model_type != "llama" {
-            Err(format!("the model type is {}, not llama", self.model_type))
+        if !["llama", "granite", "smollm3"].contains(&self.model_type.as_str()) {
+            Err(format!("the model type is {}, not llama, granite or smollm3", self.model_type))
         } else if self.rope_scaling.is_some() {
             Err("rope_scaling isn't supported".into())
         } else if self.attention_bias || self.mlp_bias {
@@ -152,7 +160,19 @@ impl Llama<'_> {
             Ok::<_, ConvertError>(())
         })?;
         let rows = self.graph.apply("Gather", &[&table, TOKENS], vec![]);
-        Ok(self.graph.apply("Cast", &[&rows], vec![Attribute::int("to", Element::F32 as usize)]))
+        let rows = self.graph.apply("Cast", &[&rows], vec![Attribute::int("to", Element::F32 as usize)]);
+        self.scale(rows, self.config.embedding_multiplier)
+    }
+
+    fn scale(&mut self, value: String, factor: Option<f32>) -> Value {
+        let Some(factor) = factor else { return Ok(value) };
+        let factor = self.graph.floats(&[1], &[factor])?;
+        Ok(self.graph.apply("Mul", &[&value, &factor], vec![]))
+    }
+
+    fn add_to(&mut self, state: &str, change: String) -> Value {
+        let change = self.scale(change, self.config.residual_multiplier)?;
+        Ok(self.graph.apply("Add", &[state, &change], vec![]))
     }
 
     fn attend(&mut self, layer: usize, state: &str, [cos, sin]: &[String; 2]) -> Value {
@@ -171,7 +191,11 @@ impl Llama<'_> {
             vec![
                 Attribute::int("num_heads", self.config.num_attention_heads),
                 Attribute::int("kv_num_heads", kv_heads),
-                Attribute::int("do_rotary", 1),
+                Attribute::int("do_rotary", (self.config.no_rope_layers.get(layer) != Some(&0)).into()),
+                Attribute::float(
+                    "scale",
+                    self.config.attention_multiplier.unwrap_or((head_size as f32).sqrt().recip()),
+                ),
             ],
         );
         let dims = [Some(1), Some(kv_heads), None, Some(head_size)];
@@ -180,7 +204,7 @@ impl Llama<'_> {
             self.graph.output(&present, &made, &dims);
         }
         let change = self.project(&[(module("self_attn.o_proj"), width)], width, Bits::Four, &mixed)?;
-        Ok(self.graph.apply("Add", &[state, &change], vec![]))
+        self.add_to(state, change)
     }
 
     fn feed_forward(&mut self, layer: usize, state: &str) -> Value {
@@ -193,7 +217,7 @@ impl Llama<'_> {
         let silu = self.graph.apply("Mul", &[&gate, &sigmoid], vec![]);
         let gated = self.graph.apply("Mul", &[&silu, &up], vec![]);
         let change = self.project(&[(module("mlp.down_proj"), width)], inner, Bits::Four, &gated)?;
-        Ok(self.graph.apply("Add", &[state, &change], vec![]))
+        self.add_to(state, change)
     }
 
     /// The output head has 8 bits, since its errors go straight into the choice of token.
@@ -201,6 +225,7 @@ impl Llama<'_> {
         let end = self.graph.scalar(-1);
         let last = self.graph.apply("Gather", &[state, &end], vec![Attribute::int("axis", 1)]);
         let normal = self.normalize("model.norm", &last)?;
+        let normal = self.scale(normal, self.config.logits_scaling.map(f32::recip))?;
         let head = if self.config.tie_word_embeddings { EMBEDDING } else { "lm_head" };
         self.project(&[(head.into(), self.config.vocab_size)], self.config.hidden_size, Bits::Eight, &normal)
     }

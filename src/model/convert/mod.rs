@@ -21,7 +21,7 @@ pub use llama::{LAST_POSITION, LENGTH, LOGITS, TOKENS, kv_names};
 pub enum ConvertError {
     #[error(
         "can't convert {}: {cause}; give a Llama-family checkpoint folder with config.json, tokenizer.json and \
-         safetensors files, or the `model` folder of another box's cache",
+         safetensors files, or a model's folder in another box's cache",
         path.display()
     )]
     Checkpoint { path: PathBuf, cause: String },

@@ -132,6 +132,7 @@ impl Lab {
         let world = World {
             moment: &self.moment,
             room: self.room,
+            mode: Mode::Full,
             undelivered: &|_| self.undelivered,
             instant,
             reading: &reading,

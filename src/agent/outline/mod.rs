@@ -1,0 +1,56 @@
+//! Cuts a request into clauses, and puts them in the order in which they are to happen.
+//!
+//! A small model is good at saying which steps one clause asks for, and bad at order, counting and second thoughts.
+//! Those are carried by a few dozen English words, so code reads them: `retract` takes out what is withdrawn,
+//! `repeat` what is counted, `split` cuts what is left, and `order` sorts it. None of this knows any rig.
+//! Throughout, each quantity is one private character, its mark.
+
+mod order;
+mod repeat;
+mod retract;
+mod split;
+#[cfg(test)]
+mod tests;
+
+pub use self::repeat::{Repeat, Scope};
+use super::menu::Menu;
+use super::request::{Request, sources};
+
+#[derive(Debug)]
+pub struct Outline {
+    pub clauses: Vec<Clause>,
+    /// The quantities that the request takes back, or that `repeat` has in hand.
+    pub set_aside: Vec<usize>,
+    pub repeat: Option<Repeat>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Clause {
+    pub text: String,
+    pub sentence: usize,
+    /// It holds the count of a repeat, or is the last that a leading count covers.
+    pub has_count: bool,
+    pub ends_repeat: bool,
+}
+
+/// The error is a refusal, worded for the caller.
+pub fn outline(request: &Request, menu: &Menu) -> Result<Outline, String> {
+    let text = retract::apply(&split::mark_items(&request.intent), request)?;
+    let (text, repeat) = repeat::extract(&text, request, menu)?;
+    let clauses = order::sort(split::pieces(&text, request, menu), request);
+    let kept: Vec<_> = clauses.iter().flat_map(|clause| sources(&clause.text)).collect();
+    let set_aside = sources(&request.intent).filter(|source| !kept.contains(source)).collect();
+    Ok(Outline { clauses, set_aside, repeat })
+}
+
+/// A pattern for whole words in any case, in which `§` stands for any quantity's mark.
+macro_rules! pattern {
+    ($($part:expr),+ $(,)?) => {{
+        static PATTERN: std::sync::LazyLock<regex::Regex> = std::sync::LazyLock::new(|| {
+            let source = ["(?i)", $($part),+].concat().replace('§', r"[\u{e000}-\u{e0ff}]").replace(r"\b", r"(?-u:\b)");
+            regex::Regex::new(&source.replace(r"\w", "[a-z0-9'’-]")).expect("the pattern is valid")
+        });
+        &*PATTERN
+    }};
+}
+pub(super) use pattern;
