@@ -59,6 +59,10 @@ fn merge_restatements<'m>(steps: Vec<Step<'m>>, outline: &Outline) -> Vec<Step<'
 /// Within one clause, "for 1 h at 500 °C under argon" sets the argon and the temperature before the hour begins.
 fn put_conditions_first(steps: &mut [Step], text: &str) {
     let place = |step: &Step| step.arguments.first().and_then(|it| text.find(mark(it.source)));
+    let is_a_delay = |step: &Step| {
+        place(step).is_some_and(|at| step.skill.is_a_pause() && pattern!(r"^§ (later|on,)").is_match(&text[at..]))
+    };
+    steps.sort_by_key(|step| !is_a_delay(step));
     for index in 0..steps.len() {
         let Some(at) = place(&steps[index]).filter(|_| !steps[index].skill.is_a_pause()) else { continue };
         let goes_on_during = |pause: &Step| {
@@ -66,11 +70,17 @@ fn put_conditions_first(steps: &mut [Step], text: &str) {
             let (lead, between) = (&text[..pause_at], &text[pause_at.min(at)..pause_at.max(at)]);
             let is_joined =
                 pattern!(r"\b(at|with|under|in|of|on|using)\b|@").is_match(between) && !between.contains(" and ");
-            at < pause_at || is_joined && !pattern!(r"\bafter\s$").is_match(lead)
+            at < pause_at || is_joined && !pattern!(r"\bafter\s$").is_match(lead) && !is_a_delay(pause)
         };
         let is_a_condition = pattern!(r"\b(under|with)\b[^\u{e000}-\u{e0ff}]*$").is_match(&text[..at]);
-        let earlier =
-            steps[..index].iter().position(|other| goes_on_during(other) || is_a_condition && place(other).is_some());
+        let is_read_at = |other: &Step| {
+            other.skill.reads && other.arguments.is_empty() && pattern!(r"\bat\s$").is_match(&text[..at])
+        };
+        // It never passes an earlier use of its own skill.
+        let from = steps[..index].iter().rposition(|other| other.skill.name == steps[index].skill.name);
+        let yields =
+            |other: &Step| goes_on_during(other) || is_a_condition && place(other).is_some() || is_read_at(other);
+        let earlier = steps[..index].iter().position(yields).filter(|_| from.is_none());
         earlier.into_iter().for_each(|earlier| steps[earlier..=index].rotate_right(1));
     }
 }

@@ -6,7 +6,7 @@
 use super::PlanError;
 use super::draft::{Argument, Draft, IGNORE, Step};
 use super::menu::{Menu, Offer};
-use super::outline::Outline;
+use super::outline::{Outline, pattern};
 use super::prompt::{self, comment};
 use super::request::{Request, sources};
 use crate::model::{Choice, Question, Turn};
@@ -18,10 +18,11 @@ pub const MISSING: &str = "?";
 
 const MAX_CLAUSES: usize = 40;
 const MAX_LINES_PER_CLAUSE: usize = 8;
-/// Below these, the model would rather have said something else, and its pick counts as a guess. The second is for
-/// picks that add no step, which the model can word in several ways.
-const MIN_CONFIDENCE: f32 = 0.45;
-const MIN_IDLE_CONFIDENCE: f32 = 0.3;
+/// Below these, the model would rather have said something else, and its pick counts as a guess. It must be surer of
+/// what the words give no sign of, and needn't be of adding no step, which it can say in several ways.
+const MIN_CONFIDENCE: f32 = 0.4;
+const MIN_UNSUPPORTED_CONFIDENCE: f32 = 0.6;
+const MIN_IDLE_CONFIDENCE: f32 = 0.15;
 
 /// Puts a question to the model.
 pub type Ask<'a> = dyn FnMut(&Question) -> Result<Choice, PlanError> + 'a;
@@ -112,7 +113,18 @@ impl<'m> Decoder<'m, '_, '_> {
         options.push((format!("{REFUSE}\n"), None));
         options.push(if is_first { (format!("{PASS}\n"), Some(Line::Pass)) } else { ("#".into(), Some(Line::End)) });
         let (line, confidence) = self.pick("", options)?;
-        let needed = if matches!(line, Some(Line::Step(_))) { MIN_CONFIDENCE } else { MIN_IDLE_CONFIDENCE };
+        let is_a_statement = || {
+            pattern!(r"\b(is|was|has|had|holds|contains|shows?|saw|weighs|rated|would|could|up to)\b")
+                .is_match(&self.words)
+        };
+        let needed = match &line {
+            Some(Line::Step(skill)) if skill.params.is_empty() && !skill.is_hinted_at(&self.words) => {
+                MIN_UNSUPPORTED_CONFIDENCE
+            }
+            Some(Line::Step(_)) => MIN_CONFIDENCE,
+            Some(Line::Ignore(_)) if !(is_first && is_a_statement()) => MIN_UNSUPPORTED_CONFIDENCE,
+            _ => MIN_IDLE_CONFIDENCE,
+        };
         line.filter(|_| confidence >= needed).ok_or_else(|| self.unavailable())
     }
 

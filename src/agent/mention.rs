@@ -65,6 +65,9 @@ fn mention_at(text: &str, start: usize, own_units: &[&Unit]) -> Option<Mention> 
     if before.ends_with(|c: char| c.is_alphanumeric() || c == ')') && !rest.starts_with(char::is_alphanumeric) {
         return None;
     }
+    if before.ends_with('.') && rest.starts_with('.') {
+        return None;
+    }
     // "Sample 3C" is a name.
     let is_labelled =
         || pattern!(r"\b(sample|batch|lot|run|room|fig\.?|figure|rev|well|slot|position)\s$").is_match(before);
@@ -215,6 +218,7 @@ mod tests {
             ("sweep from -1 to +5 V", "-1 V; 5 V"),
             ("Ar-50 sccm, then (Ar),20 sccm", "50 sccm; 20 sccm"),
             ("1h30 at 3V3, 0-6V", "90 min; 3.3 V; 0 V; 6 V"),
+            ("1..7V", "1 V; 7 V"),
             ("down to 6.5 pH", "6.5 pH"),
         ] {
             assert_eq!(found(text), expected, "{text}");

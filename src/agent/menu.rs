@@ -5,6 +5,7 @@ use super::draft::{Argument, Draft, IGNORE, Step};
 use super::request::Request;
 use crate::site::Site;
 use crate::site::capability::{Capability, Example};
+use crate::site::skill::Action;
 use crate::site::units::{Quantity, Unit};
 
 /// All that the model is told about a capability.
@@ -23,6 +24,8 @@ pub struct Offer {
     pub name: String,
     pub description: String,
     pub params: Vec<Slot>,
+    /// It reports something.
+    pub reads: bool,
 }
 
 /// A skill's parameter. It takes any quantity that converts to its unit.
@@ -42,7 +45,12 @@ impl Menu {
                 unit: param.unit.clone(),
                 required: param.default.is_none(),
             });
-            Offer { name: name.clone(), description: skill.description.clone(), params: slots.collect() }
+            Offer {
+                name: name.clone(),
+                description: skill.description.clone(),
+                params: slots.collect(),
+                reads: reads(site, name),
+            }
         };
         let skills = capability.skills.iter().map(offer).collect();
         Self {
@@ -110,7 +118,7 @@ impl Menu {
     }
 
     pub(super) fn is_about_a_skill(&self, text: &str) -> bool {
-        self.names_a_skill(text) || self.skills.iter().any(|skill| shares_a_word(&skill.description, text))
+        self.skills.iter().any(|skill| skill.is_hinted_at(text))
     }
 
     pub(super) fn names_a_later_parameter(&self, text: &str) -> bool {
@@ -171,9 +179,21 @@ impl Menu {
 }
 
 impl Offer {
+    pub(super) fn is_hinted_at(&self, words: &str) -> bool {
+        shares_a_word(&self.name, words) || shares_a_word(&self.description, words)
+    }
+
     pub(super) fn is_a_pause(&self) -> bool {
         matches!(&self.params[..], [only] if only.unit.measures_same_as(&Unit::second()))
     }
+}
+
+fn reads(site: &Site, skill: &str) -> bool {
+    site.skills[skill].all_steps().any(|step| match &step.action {
+        Action::Read { .. } | Action::Tool { .. } => true,
+        Action::Call { skill, .. } => reads(site, skill),
+        _ => false,
+    })
 }
 
 /// Words count as one if they begin with the same four letters.
@@ -195,13 +215,19 @@ pub(super) mod tests {
 
     pub fn oven() -> Menu {
         let slot = |name: &str, unit: &str, required| Slot { name: name.into(), unit: unit.parse().unwrap(), required };
-        let skill = |name: &str, params| Offer { name: name.into(), description: format!("Does {name}"), params };
+        let skill = |name: &str, params| Offer {
+            name: name.into(),
+            description: format!("Does {name}"),
+            params,
+            reads: name == "probe",
+        };
         let skills = vec![
             skill("heat", vec![slot("temperature", "°C", true), slot("rate", "°C/min", false)]),
             skill("argon", vec![slot("flow", "sccm", true)]),
             skill("oxygen", vec![slot("flow", "sccm", true)]),
             skill("wait", vec![slot("duration", "s", true)]),
             skill("off", vec![]),
+            skill("probe", vec![]),
         ];
         Menu { description: "An oven".into(), constraints: Vec::new(), skills, examples: Vec::new() }
     }

@@ -57,6 +57,7 @@ mod tests {
                 "heat[90.0] off[] wait[3.0] off[]",
             ),
             ("The 80 °C lot gets 90 °C", &["heat(90 °C)\nignore(80 °C)"], "heat[90.0]"),
+            ("Probe it at 90 °C", &["probe()\nheat(90 °C)"], "heat[90.0] probe[]"),
             ("A heating test. Go to 90 °C", &["heat(?)", "heat(90 °C)"], "heat[90.0]"),
             ("90 °C under 5 sccm argon", &["heat(90 °C)", "argon(5 sccm)"], "argon[5.0] heat[90.0]"),
         ] {
@@ -81,6 +82,8 @@ mod tests {
             ("90 °C for a while", &["heat(90 °C)"], "\"for a while\" isn't a definite time"),
             ("Stop", &[&"off()\n".repeat(100)], "can't match"),
             ("Argon at 5 sccm", &["oxygen(5 sccm)"], "means oxygen or argon"),
+            ("Heat to 70 °C. Use 80 °C", &["heat(70 °C)", "heat(80 °C)"], "whether both"),
+            ("Switch off with a reading", &["off()"], "for the reading"),
             ("Hello", &["pass"], "doesn't ask for any step"),
         ] {
             let outcome = plan_with(intent, replies);

@@ -38,6 +38,17 @@ pub fn outline(request: &Request, menu: &Menu) -> Result<Outline, String> {
     let text = retract::apply(&split::mark_items(&request.intent), request)?;
     let (text, repeat) = repeat::extract(&text, request, menu)?;
     let clauses = order::sort(split::pieces(&text, request, menu), request);
+    // A guess at any of these would put steps in the wrong order, or run one that was taken back.
+    let unsettled = pattern!(
+        r"\b(preced\w+|(second|next) to last|penultimate|(is|comes?|goes) (the )?(second|third)\b|by the time|previously|alternat\w+|",
+        r"from now|hold off|wrong|changed from|instead|no longer|(comes?|goes) (after|before)|follows?|only if|unless|otherwise)\b"
+    );
+    if let Some(words) = clauses.iter().find_map(|clause| unsettled.find(&clause.text)) {
+        return Err(format!(
+            "\"{}\" leaves it unclear what is to happen when; give the steps in their order",
+            words.as_str()
+        ));
+    }
     let kept: Vec<_> = clauses.iter().flat_map(|clause| sources(&clause.text)).collect();
     let set_aside = sources(&request.intent).filter(|source| !kept.contains(source)).collect();
     Ok(Outline { clauses, set_aside, repeat })

@@ -29,13 +29,10 @@ fn place(text: &str) -> Option<Place> {
         (
             Place::Start,
             pattern!(
-                r"\b((before|prior to|ahead of) (anything|everything|all|any of)|first of all|(begin|start|kick off|open)(ning|ing)? (by|with)|to (begin|start)( with)?$|at the (very )?(start|beginning|outset)|opening \w+ is|initially|up front)\b"
+                r"\b((before|prior to|ahead of) (anything|everything|all|any of)|first of all|(begin|start|kick off|open)(ning|ing)? (by|with)|to (begin|start|kick off)( with)?(,|$)|the first (step |thing )?is|at the (very )?(start|beginning|outset)|opening \w+ is|initially|up front)\b"
             ),
         ),
-        (
-            Place::BeforeThat,
-            pattern!(r"\b((before|prior to|ahead of) (that|this)|beforehand|in advance|(what )?preced(es|ed by))\b"),
-        ),
+        (Place::BeforeThat, pattern!(r"\b((before|prior to|ahead of) (that|this|doing so)|beforehand|in advance)\b")),
         (Place::First, pattern!(r"\bfirst(ly)?\b")),
         (
             Place::End,
@@ -107,7 +104,7 @@ fn subordinate(pieces: Vec<Piece>, request: &Request) -> Vec<(Option<Place>, Vec
             && sources(&text).count() == 1;
         let mut texts = vec![if is_bare_delay {
             format!("wait {text}")
-        } else if delay.is_some() && !text.starts_with(['a', 'A']) {
+        } else if delay.is_some() && !pattern!(r"^(an? |§ (of|at|in|on|under|with)\b)").is_match(&text) {
             format!("after {text}")
         } else {
             text

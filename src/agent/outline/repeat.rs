@@ -67,11 +67,11 @@ pub fn extract(text: &str, request: &Request, menu: &Menu) -> Result<(String, Op
         r"|^\s*of\s"
     );
     let points_back = pattern!(
-        r"\b(repeat\w*|(do|run|go through) (all |the whole )?(that|this|it|thing|the same))\b|^\s*(for |a total of )*$"
+        r"\b(repeat\w*|(do|run|go through) (all |the whole )?(that|this|it|thing|the same)|the (same|whole thing))\b|^\s*(for |a total of )*$"
     );
     let rest_of_clause = pattern!(r"[,;.!?]|\b(and|then)\s|$").find(after).map_or(0, |it| it.start());
     let is_bare = sources(own).chain(sources(&after[..rest_of_clause])).next().is_none();
-    let opens = head.trim().is_empty() || head.trim_end().to_lowercase().ends_with("then");
+    let opens = head.trim().is_empty() || pattern!(r"(\bthen,?|[;.:])\s*$").is_match(head);
     let (scope, text) = match leads.find(after).filter(|_| sources(own).next().is_none()) {
         Some(lead) => (
             Scope::Following,
@@ -110,7 +110,7 @@ fn counts(text: &str, menu: &Menu) -> Vec<(std::ops::Range<usize>, f64)> {
         ),
         pattern!(r"(\bx|×)\s?", NUMBER, r"\b"),
         pattern!(
-            r"\b((?<two>twice|in duplicate)|(?<three>thrice|in triplicate))\b(?<again> more| again)?( over| in a row)?|\b(?<one>once more|one more time)\b"
+            r"\b((?<two>twice|in duplicate)|(?<three>thrice|in triplicate))\b(?<again> more| again)?( over| in a row)?|\b(?<one>once more|one more time|over again)\b"
         ),
     ];
     let mut counts = Vec::new();
@@ -121,7 +121,7 @@ fn counts(text: &str, menu: &Menu) -> Vec<(std::ops::Range<usize>, f64)> {
         let is_extra = ["more", "also", "again"].into_iter().any(|name| found.name(name).is_some());
         // "Weigh it once more" is one step, and "10 x 10 mm" a size.
         let is_no_count = found.name("one").is_some()
-            && !pattern!(r"\b(repeat|do)\b[^,.;]*$").is_match(&text[..span.start])
+            && !pattern!(r"\b(repeat|do|the same|whole thing)\b[^,.;]*$").is_match(&text[..span.start])
             || text[span.end..].trim_start().starts_with(|c: char| c.is_ascii_digit())
             || text[..span.start].trim_end().ends_with(|c: char| c.is_ascii_digit());
         let times = value(&found).or(named.map(|(_, times)| times)).filter(|_| !is_no_count);

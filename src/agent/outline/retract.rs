@@ -4,7 +4,7 @@ use super::pattern;
 use crate::agent::request::{Request, mark, sources};
 
 const SECOND_THOUGHTS: &str = concat!(
-    r"\b(no,? wait|wait,? no|i meant?|make (that|it)|(scratch|strike|cancel|forget) that|correction|typo|or rather|",
+    r"\b(no,? wait|wait,? no|i meant?|make (that|it)|(scratch|strike|cancel|forget) that|correction|typo|or rather|or better|",
     r"on second thoughts?|change (that|it) to|that should (be|read|have been)"
 );
 const HISTORY: &str =
@@ -45,7 +45,9 @@ fn correct(text: &str, request: &Request) -> Result<String, String> {
         let (before, after) = (&text[..found.start()], &text[found.end()..]);
         from = found.end();
         let new = pattern!(r"^[^\u{e000}-\u{e0ff}]{0,60}?§( instead\b)?\)?").find(after);
-        let new = new.filter(|it| !pattern!(r"\b(then|after|also|before|first)\b").is_match(it.as_str()));
+        let new = new.filter(|it| {
+            !pattern!(r"\b(then|after|also|before|first|wrong (device|one|\w+er))\b").is_match(it.as_str())
+        });
         let is_alike = |old: &usize, new: usize| request.unit(*old).measures_same_as(request.unit(new));
         let rivals: Vec<_> = new
             .iter()
@@ -61,7 +63,10 @@ fn correct(text: &str, request: &Request) -> Result<String, String> {
             _ => (same_role.next().filter(|_| same_role.next().is_none()).copied())
                 .or(rivals.last().copied().filter(|(old, _)| before.ends_with(mark(*old)))),
         };
-        match meant.zip(new) {
+        // With the same value again, it is something else that is being corrected.
+        let is_a_change =
+            |(old, new): &(usize, usize)| request.quantities[*old].quantity != request.quantities[*new].quantity;
+        match meant.filter(is_a_change).zip(new) {
             Some(((old, new), words)) => {
                 let before = before.replace(mark(old), &mark(new).to_string());
                 (from, text) = (before.len(), before + &after[words.end()..]);
@@ -98,7 +103,7 @@ fn without_negations(text: &str) -> String {
     let mut text = left_alone.replace_all(&text, "$7").into_owned();
 
     let cue = pattern!(
-        r"\b((?<verb>do(es)? not|do(es)?n['’]?t|(must|should|need|wo|is|are)( not|n['’]t)|never( mind)?|no need|skip(ping)?|omit|avoid|forget|disregard)|",
+        r"\b((?<verb>do(es)? not|do(es)?n['’]?t|(must|should|need|wo|is|are)( not|n['’]t)|never( mind)?|no need|skip(ping)?|omit(ting)?|leav(e|ing) out|dropping the|avoid|forget|disregard)|",
         r"(?<other>instead of|rather than|as opposed to|in place of|not)|no|without|w/o|nothing|neither)\b"
     );
     while let Some(found) = cue.captures(&text) {

@@ -27,11 +27,20 @@ pub struct Piece {
 /// Turns the marks of a list, and arrows, into semicolons.
 pub fn mark_items(text: &str) -> String {
     let items = pattern!(
-        r"(^|\s)(\(?([0-9]{1,2}|[a-h]|[ivx]{1,4})\)|#[0-9]{1,2}[:.]?|(step|seq) ?[0-9]+\s?[:.)=-]?|\[[ x]?\]|[•·*▪→]|/|\|)\s",
+        r"(^|\s)(\(?([0-9]{1,2}|[a-h]|[ivx]{1,4})\)|#[0-9]{1,2}[:.]?|(step|seq|cmd|op)[ _]?[0-9]+\s?[:.)=-]?|\[([ x]|[0-9]{1,2})?\]|[0-9]{1,2} [-–]|[•·*▪→☐□✓‣–]|/|\|)\s",
         r"|(^|[.:;]\s)([0-9]{1,2}|[a-h]|[ivx]{1,4})\.\s|\s[0-9]\.\s|\s[-=]*>\s|\n"
     );
-    let dashed = if text.matches(" - ").count() > 1 { text.replace(" - ", "; ") } else { text.into() };
-    items.replace_all(&dashed, "; ").into_owned()
+    let dashed =
+        if text.matches(" - ").count() > 1 && !text.contains("2 - ") { text.replace(" - ", "; ") } else { text.into() };
+    let text = items.replace_all(&dashed, "; ");
+    // A list's title names the whole, and is no step of it.
+    pattern!(r"^(\w+ ){0,3}\w+\s?[:.-]?\s*; ")
+        .replace(&text, |found: &regex::Captures| {
+            let is_a_title = found[0].trim_end_matches([';', ' ']).ends_with([':', '-'])
+                && !pattern!(r"[0-9]\s?x|x\s?[0-9]|twice|times|cycles|rounds|repeat").is_match(&found[0]);
+            if is_a_title { String::new() } else { found[0].to_owned() }
+        })
+        .into_owned()
 }
 
 pub fn pieces(text: &str, request: &Request, menu: &Menu) -> Vec<Vec<Piece>> {
@@ -43,8 +52,8 @@ pub fn pieces(text: &str, request: &Request, menu: &Menu) -> Vec<Vec<Piece>> {
 fn cut(sentence: &str) -> Vec<Piece> {
     let links = pattern!(
         r"(?<then>;|\b(then|afterwards|subsequently|thereafter|whereupon|followed by|(after|following) (that|this|which))\b|, (so|next)\b)",
-        r"|(?<plain>\b(an? (\w+ )?while|at once|once more|the following|(before|prior to|ahead of) (that|this|anything|everything|all)|before you (start|begin)\b,|in between)\b|between § and §|both [^,;]* and)",
-        r"|(?<after>\b(only )?(after|once|when|while|whilst|following|having|as soon as|at the end of)\b\s)",
+        r"|(?<plain>\b(an? (\w+ )?while|at once|once more|the following|(before|prior to|ahead of) (that|this|doing so|anything|everything|all)|before you (start|begin)\b,|in between)\b|between § and §|both [^,;]* and)",
+        r"|(?<after>\b(only )?(after|once|when|while|whilst|following|having|upon|as soon as|at the end of|(was|were|is|are|be) preceded by)\b\s)",
         r"|(?<before>\b(before|prior to|ahead of)\b)|(?<and>\b(and|but|though)\b)|,"
     );
     let (mut pieces, mut start) = (vec![Piece { text: String::new(), link: Link::Then, also: None }], 0);
@@ -54,7 +63,9 @@ fn cut(sentence: &str) -> Vec<Piece> {
         let kinds = [("then", Link::Then), ("after", Link::After), ("before", Link::Before), ("and", Link::And)];
         let link = kinds.into_iter().find(|(name, _)| found.name(name).is_some()).map_or(Link::Comma, |(_, it)| it);
         // "The tube was then heated" goes on, and so does a bracket.
-        let is_within = pattern!(r"\b(was|were|is|are|be)\s$").is_match(&sentence[..span.start]) && link == Link::Then;
+        let is_within = found[0].eq_ignore_ascii_case("then")
+            && pattern!(r"\b(was|were|is|are|be)\s$|(^|[,;]\s|\sand\s)(the|it) ?(\w+ ){0,3}$")
+                .is_match(&sentence[..span.start]);
         if is_within || sentence[..span.start].matches('(').count() > sentence[..span.start].matches(')').count() {
             continue;
         }

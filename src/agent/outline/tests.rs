@@ -32,6 +32,7 @@ fn words_of_order_are_obeyed() {
         ("Heat to 90 C after starting argon at 5 sccm", "starting argon at 5 sccm | Heat to 90 °C"),
         ("Before heating to 90 C, argon at 5 sccm", "argon at 5 sccm | heating to 90 °C"),
         ("Heat to 90 C and switch off after 3 s", "Heat to 90 °C | wait 3 s | switch off"),
+        ("Switch off after 3 s at 90 C", "3 s at 90 °C | Switch off"),
         ("Switch off, but not before you wait 3 s", "you wait 3 s | Switch off"),
         (
             "Switch off last. Heat to 90 C. Begin with argon at 5 sccm",
@@ -69,6 +70,8 @@ fn what_code_cannot_settle_is_refused() {
     for (intent, cause) in [
         ("Start argon, no wait, oxygen", "takes back"),
         ("Wait 3 s twice, then wait 4 s three times", "only one count"),
+        ("Heat to 90 C, which precedes the argon", "what is to happen when"),
+        ("Argon at 5 sccm, sorry, oxygen at 5 sccm", "takes back"),
         ("Wait 3 s 5000 times", "only one count"),
     ] {
         assert!(outlined(intent).is_err_and(|why| why.contains(cause)), "{intent}");
