@@ -37,6 +37,7 @@ pub struct Bench {
     rng: Rng,
     fuse: Rc<Fuse>,
     pub moment: Moment,
+    /// When the instruments were last polled. The daemon always looks a little later.
     instant: Instant,
     outputs: BTreeMap<String, f64>,
     pub doses: Vec<Dose>,
@@ -184,7 +185,7 @@ impl Premises for SharedBench {
         };
         look(&World {
             moment: &bench.moment,
-            instant: bench.instant,
+            instant: bench.instant + Duration::from_millis(1),
             reading: &|channel| Some(Sample { value: value(channel), at: bench.instant }),
             era: bench.era,
             last_trip: None,
