@@ -11,6 +11,8 @@ use tempfile::NamedTempFile;
 
 use super::until;
 
+const BLOCK: usize = 4096;
+
 pub struct Disk {
     image: NamedTempFile,
     folder: PathBuf,
@@ -31,7 +33,8 @@ impl Disk {
     pub fn over(folder: PathBuf, megabytes: u64) -> Self {
         let image = NamedTempFile::new().unwrap();
         image.as_file().set_len(megabytes << 20).unwrap();
-        let made = Command::new("mkfs.ext4").args(["-q", "-m", "0", "-b", "4096"]).arg(image.path()).status();
+        let made =
+            Command::new("mkfs.ext4").args(["-q", "-m", "0", "-b", &BLOCK.to_string()]).arg(image.path()).status();
         assert!(made.unwrap().success());
         fs::create_dir(&folder).unwrap();
         let disk = Self { image, folder };
@@ -62,11 +65,12 @@ impl Disk {
         self.mount();
     }
 
-    /// Takes up all the space but this much, in a file named `filler`.
+    /// Takes up all the space but this much, in a file named `filler`. The disk is never fuller than that on the way,
+    /// since one write that fails, even sled's own in the background, ends the daemon.
     pub fn fill_but(&self, bytes: u64) {
         let mut filler = File::options().create(true).append(true).open(self.folder.join("filler")).unwrap();
-        while filler.write_all(&[0; 4096]).is_ok() {}
-        filler.set_len(filler.metadata().unwrap().len() - bytes).unwrap();
+        let free = || nix::sys::statvfs::statvfs(&self.folder).unwrap().blocks_available() * BLOCK as u64;
+        while (bytes == 0 || free() > bytes) && filler.write_all(&[0; BLOCK]).is_ok() {}
     }
 }
 
