@@ -36,7 +36,7 @@ fn a_monolayer_is_found_without_a_model_on_a_fresh_substrate_each_round() {
     let session = seek(&lab, "cvd-material-synthesis", "find_monolayer", json!({"low": 650, "high": 800}));
     let result = lab.caller.result(&session, "COMPLETED");
     let (outputs, tried) = (&result["outputs"], values(&result["outputs"]));
-    assert!(tried.len() > 1 && outputs["temperature"] == tried[tried.len() - 1], "{result}");
+    assert!(tried.len() > 1 && outputs["growth_temperature"] == tried[tried.len() - 1], "{result}");
     assert!(outputs["layer_count"] == 1 && (lab.site.truth("true.layers") - 1.0).abs() < 0.15, "{result}");
     assert_eq!(lab.site.written("furnace.setpoint").into_iter().filter(|it| *it > 0.0).collect::<Vec<_>>(), tried);
     let replayed = lab.site.ok(&["replay", &trace(&lab, &session)]);

@@ -38,7 +38,8 @@ fn question(Dilemma { aim, facts, moves }: &Dilemma, constraints: &[String]) -> 
         chat.extend([situation(aim, facts, moves), Turn { role: Role::Assistant, text: format!("{chosen}.") }]);
     }
     chat.push(situation(aim, facts, moves));
-    Question { chat, reply: String::new(), options: moves.iter().map(|next| format!("{next}.")).collect() }
+    let options = moves.iter().map(|next| format!("{next}.")).collect();
+    Question { chat, reply: String::new(), options, guess: String::new() }
 }
 
 fn situation(aim: &str, facts: &[impl AsRef<str>], moves: &[impl AsRef<str>]) -> Turn {

@@ -5,6 +5,7 @@
 
 use super::PlanError;
 use super::draft::{Argument, Draft, IGNORE, Step};
+use super::guess::Guesser;
 use super::menu::{Menu, Offer};
 use super::outline::{Outline, pattern};
 use super::prompt::{self, comment};
@@ -112,7 +113,7 @@ impl<'m> Decoder<'m, '_, '_> {
         options.extend(unused.map(|it| (format!("{IGNORE}{})\n", it.quantity), Some(Line::Ignore(it)))));
         options.push((format!("{REFUSE}\n"), None));
         options.push(if is_first { (format!("{PASS}\n"), Some(Line::Pass)) } else { ("#".into(), Some(Line::End)) });
-        let (line, confidence) = self.pick("", options)?;
+        let (line, confidence) = self.pick("", options, self.guesser().next_line(is_first))?;
         let is_a_statement = || {
             pattern!(r"\b(is|was|has|had|holds|contains|shows?|saw|weighs|rated|would|could|up to)\b")
                 .is_match(&self.words)
@@ -143,7 +144,7 @@ impl<'m> Decoder<'m, '_, '_> {
             let strays = self.request.strays.iter().filter(|stray| self.words.contains(&stray.to_string()));
             options.extend(strays.map(|stray| (format!("{comma}{stray} {}", next.unit), None)));
             options.push((if step.missing().is_some() { format!("{comma}{MISSING})\n") } else { ")\n".into() }, None));
-            match self.pick(&step.opening(), options)? {
+            match self.pick(&step.opening(), options, self.guesser().rest_of(step.clone()))? {
                 (Some(argument), confidence) if confidence >= MIN_CONFIDENCE => step.arguments.push(argument),
                 _ => break,
             }
@@ -155,7 +156,12 @@ impl<'m> Decoder<'m, '_, '_> {
     }
 
     /// Gives the chosen option's meaning, and how sure the model was. Of options that read the same, the first stands.
-    fn pick<T>(&mut self, line: &str, options: Vec<(String, Option<T>)>) -> Result<(Option<T>, f32), PlanError> {
+    fn pick<T>(
+        &mut self,
+        line: &str,
+        options: Vec<(String, Option<T>)>,
+        guess: String,
+    ) -> Result<(Option<T>, f32), PlanError> {
         let mut moves = indexmap::IndexMap::new();
         for (text, meaning) in options {
             moves.entry(text).or_insert(meaning);
@@ -164,9 +170,14 @@ impl<'m> Decoder<'m, '_, '_> {
             chat: self.chat.clone(),
             reply: self.reply.clone() + line,
             options: moves.keys().cloned().collect(),
+            guess,
         };
         let choice = (self.ask)(&question)?;
         Ok((moves.swap_remove_index(choice.index).and_then(|(_, it)| it), choice.confidence))
+    }
+
+    fn guesser(&self) -> Guesser<'m, '_> {
+        Guesser { menu: self.menu, request: self.request, draft: &self.draft, words: &self.words, sources: &self.seen }
     }
 
     fn unavailable(&self) -> PlanError {

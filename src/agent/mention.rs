@@ -28,6 +28,8 @@ pub enum Reading {
     Quantity(Quantity),
     /// A number with no unit.
     Bare(f64),
+    /// A number with no unit, whose value would be a guess.
+    Vague,
     /// Something that measures the same as this unit, but whose value would be a guess.
     Unclear(Unit),
 }
@@ -77,7 +79,8 @@ fn mention_at(text: &str, start: usize, own_units: &[&Unit]) -> Option<Mention> 
     let number = number::read(rest)?;
     let mut end = start + number.length;
     let Some((unit, length, is_clear)) = unit_at(&text[end..], own_units) else {
-        return number.value.map(|value| Mention::new(start..end, Reading::Bare(value)));
+        let value = number.value.filter(|_| !is_cut_off(before, rest));
+        return Some(Mention::new(start..end, value.map_or(Reading::Vague, Reading::Bare)));
     };
     end += length;
     let mut value = number.value;
@@ -85,21 +88,22 @@ fn mention_at(text: &str, start: usize, own_units: &[&Unit]) -> Option<Mention> 
         (value, end) = (value.map(|value| value + fraction), end + length);
     }
     // Electronics writes 3.3 V as 3V3.
-    if let Some(digits) = pattern!(r"^[0-9]+(?-i:V)([0-9]{1,2})\b").captures(rest) {
-        (value, end) = (digits[0].replace('V', ".").parse().ok(), start + digits[0].len());
+    if let Some(digits) = pattern!(r"^[-−–+]?[0-9]+(?-i:V)([0-9]{1,2})\b").captures(rest) {
+        (value, end) = (number::read(&digits[0].replace('V', ".")).and_then(|it| it.value), start + digits[0].len());
     }
     let reading = match value {
-        Some(value) if is_clear && !has_loose_sign(before, rest) => Reading::Quantity(Quantity { value, unit }),
+        Some(value) if is_clear && !is_cut_off(before, rest) => Reading::Quantity(Quantity { value, unit }),
         _ => Reading::Unclear(unit),
     };
     Some(Mention::new(start..end, reading))
 }
 
-/// Whether the number that opens `rest` is a tolerance, or has a sign that wasn't read with it.
-fn has_loose_sign(before: &str, rest: &str) -> bool {
-    let before = before.trim_end().to_lowercase();
-    ["±", "+/", "+/-", "+-", "−", "minus", "negative"].iter().any(|sign| before.ends_with(sign))
+/// Whether the number that opens `rest` is a tolerance, or has a sign or a point that wasn't read with it.
+fn is_cut_off(before: &str, rest: &str) -> bool {
+    let before = before.trim_end();
+    pattern!(r"(±|\+/-?|\+-|−|\bminus|\bnegative|(\b(from|to|at|of|between|and|set|apply) |= ?)[-–])$").is_match(before)
         || before.ends_with('+') && rest.starts_with('-')
+        || pattern!(r"\bpoint$").is_match(before) && rest.starts_with(char::is_alphabetic)
 }
 
 /// The longest unit that `text` starts with, the length of its spelling, and whether it is beyond doubt.
@@ -130,7 +134,15 @@ fn spelling(text: &str, own_units: &[&Unit]) -> Option<Unit> {
     let usual = [" a ", " an ", " each ", " every "]
         .iter()
         .fold(text.replace("° ", "°"), |text, per| text.replace(per, " per "));
-    own.or_else(|| Unit::known(&usual))
+    own.or_else(|| Unit::known(&usual)).or_else(|| Unit::known(&capitalised(&usual)?))
+}
+
+/// These are often typed in lower case, and then still can't be anything else.
+fn capitalised(spelling: &str) -> Option<String> {
+    let (amount, per) = spelling.split_at(spelling.find(['/', ' ']).unwrap_or(spelling.len()));
+    let alone = ["V", "mV", "mA", "uA", "µA", "°C", "°F"].into_iter();
+    let mut symbols = alone.chain(["C", "K"].into_iter().filter(|_| !per.is_empty()));
+    symbols.find(|symbol| symbol.to_lowercase() == amount).map(|symbol| format!("{symbol}{per}"))
 }
 
 /// Appends a mention, first letting it and the one before change each other's meaning.
@@ -179,7 +191,11 @@ fn push(mentions: &mut Vec<Mention>, mut next: Mention, text: &str) {
             }
             (link == "and" && !is_a_name && !last.is_an_end).then(|| Reading::Unclear(unit.clone()))
         }
-        (Reading::Bare(_), "or", Reading::Quantity(Quantity { unit, .. })) => Some(Reading::Unclear(unit.clone())),
+        (Reading::Bare(_) | Reading::Vague, "or", Reading::Quantity(Quantity { unit, .. }))
+        | (Reading::Vague, "to" | "and" | "-" | "–" | ".." | "->" | "→", Reading::Quantity(Quantity { unit, .. })) => {
+            Some(Reading::Unclear(unit.clone()))
+        }
+        (Reading::Quantity(time), "", Reading::Vague) if is_time(time) => Some(Reading::Unclear(time.unit.clone())),
         _ => None,
     };
     match merged {
@@ -200,7 +216,7 @@ mod tests {
         let show = |mention: &Mention| match &mention.reading {
             Reading::Quantity(quantity) => quantity.to_string(),
             Reading::Bare(value) => value.to_string(),
-            Reading::Unclear(_) => format!("?{}", &text[mention.span.clone()]),
+            Reading::Vague | Reading::Unclear(_) => format!("?{}", &text[mention.span.clone()]),
         };
         find(text, &[&"pH".parse().unwrap()]).iter().map(show).collect::<Vec<_>>().join("; ")
     }
@@ -219,6 +235,9 @@ mod tests {
             ("Ar-50 sccm, then (Ar),20 sccm", "50 sccm; 20 sccm"),
             ("1h30 at 3V3, 0-6V", "90 min; 3.3 V; 0 V; 6 V"),
             ("1..7V", "1 V; 7 V"),
+            ("-3V3 at 1e–3 A", "-3.3 V; 0.001 A"),
+            ("5v, 10 ma, 5 c/min, 40 °c", "5 V; 10 mA; 5 °C/min; 40 °C"),
+            ("- 5 V\n- 6 V", "5 V; 6 V"),
             ("down to 6.5 pH", "6.5 pH"),
         ] {
             assert_eq!(found(text), expected, "{text}");
@@ -240,6 +259,8 @@ mod tests {
         }
         assert_eq!(found("600 °C ± 5 K, +/-2 K, minus 3 °C"), "600 °C; ?5 K; ?-2 K; ?3 °C");
         assert_eq!(found("5 °C/mn"), "?5 °C");
+        assert_eq!(found("minus 2 to 3 V, 1/2 to 3 V, 1,500-3000 mV"), "?2 to 3 V; ?1/2 to 3 V; ?1,500-3000 mV");
+        assert_eq!(found("to - 5 V, then point five volts"), "?5 V; ?five volts");
     }
 
     #[test]

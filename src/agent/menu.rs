@@ -123,7 +123,7 @@ impl Menu {
 
     pub(super) fn names_a_later_parameter(&self, text: &str) -> bool {
         let mut later = self.skills.iter().flat_map(|skill| skill.params.iter().skip(1).last());
-        later.any(|slot| shares_a_word(slot.name.rsplit('_').next().unwrap_or_default(), text))
+        later.any(|slot| slot.is_named_in(text))
     }
 
     fn work(&self, example: &Example) -> Result<String, String> {
@@ -180,11 +180,22 @@ impl Menu {
 
 impl Offer {
     pub(super) fn is_hinted_at(&self, words: &str) -> bool {
-        shares_a_word(&self.name, words) || shares_a_word(&self.description, words)
+        self.hints_in(words) > 0
+    }
+
+    /// How strongly the words point to it.
+    pub(super) fn hints_in(&self, words: &str) -> usize {
+        2 * shared_words(&self.name, words) + shared_words(&self.description, words)
     }
 
     pub(super) fn is_a_pause(&self) -> bool {
         matches!(&self.params[..], [only] if only.unit.measures_same_as(&Unit::second()))
+    }
+}
+
+impl Slot {
+    pub(super) fn is_named_in(&self, words: &str) -> bool {
+        shares_a_word(self.name.rsplit('_').next().unwrap_or_default(), words)
     }
 }
 
@@ -196,8 +207,12 @@ fn reads(site: &Site, skill: &str) -> bool {
     })
 }
 
-/// Words count as one if they begin with the same four letters.
 fn shares_a_word(a: &str, b: &str) -> bool {
+    shared_words(a, b) > 0
+}
+
+/// Words count as one if they begin with the same four letters.
+fn shared_words(a: &str, b: &str) -> usize {
     const COMMON: [&str; 12] =
         ["the", "and", "for", "with", "from", "then", "that", "this", "let", "all", "one", "how"];
     let stems = |text: &str| {
@@ -206,7 +221,7 @@ fn shares_a_word(a: &str, b: &str) -> bool {
         words.map(|word| word.chars().take(4).collect()).collect::<Vec<String>>()
     };
     let others = stems(b);
-    stems(a).iter().any(|stem| others.contains(stem))
+    stems(a).iter().filter(|stem| others.contains(stem)).count()
 }
 
 #[cfg(test)]

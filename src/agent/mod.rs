@@ -14,6 +14,7 @@ mod decide;
 mod decode;
 mod draft;
 pub mod evaluation;
+mod guess;
 mod mention;
 mod menu;
 mod number;
@@ -30,7 +31,9 @@ use std::time::{Duration, Instant};
 use indexmap::IndexMap;
 
 use self::breaker::Breaker;
+use self::decode::Ask;
 pub use self::menu::Menu;
+pub use self::prompt::chat;
 pub use self::trace::{Decision, Planning};
 use crate::hcp::{ReasonCode, Rejection};
 use crate::model::{self, Cache, Choice, ClientError, Question};
@@ -107,7 +110,7 @@ impl Agent {
                 self.trace = trace;
                 calls
             }
-            None => planner::plan(menu, intent, inputs, &mut |question| self.ask(question, due))?,
+            None => self.consult(due, |ask| planner::plan(menu, intent, inputs, ask))?,
         };
         self.plans.insert(key, (calls.clone(), self.trace.clone()));
         self.plans.drain(..self.plans.len().saturating_sub(PLANS_KEPT));
@@ -118,7 +121,7 @@ impl Agent {
     pub fn decide(&mut self, dilemma: &Dilemma) -> Result<Advice, PlanError> {
         let (constraints, due) = (self.constraints.clone(), Instant::now() + self.deadline);
         self.trace.clear();
-        decide::decide(dilemma, &constraints, |question| self.ask(question, due))
+        self.consult(due, |ask| decide::decide(dilemma, &constraints, ask))
     }
 
     /// Whether a request in words could be planned now.
@@ -136,24 +139,36 @@ impl Agent {
         self.recalled.extend(trace.iter().map(|decision| (decision.digest.clone(), decision.choice)));
     }
 
-    fn ask(&mut self, question: &Question, due: Instant) -> Result<Choice, PlanError> {
-        let recalled = self.recalled.get(&trace::digest(question)).filter(|it| it.index < question.options.len());
-        let choice = recalled.copied().map_or_else(|| self.ask_the_model(question, due), Ok)?;
-        self.trace.push(Decision::new(question, choice));
-        Ok(choice)
+    /// Lends `work` the model. The breaker counts all its questions as one, since a model may fail only partway through.
+    fn consult<T>(
+        &mut self,
+        due: Instant,
+        work: impl FnOnce(&mut Ask) -> Result<T, PlanError>,
+    ) -> Result<T, PlanError> {
+        let mut has_answered = None;
+        let outcome = work(&mut |question| {
+            let Question { chat, reply, options, guess: _ } = question;
+            let digest = trace::digest(&serde_json::json!({"chat": chat, "reply": reply, "options": options}));
+            let choice = match self.recalled.get(&digest).filter(|it| it.index < question.options.len()) {
+                Some(choice) => *choice,
+                None => {
+                    self.check_rested()?;
+                    let answer = self.model.choose(question, due);
+                    let is_sound = matches!(answer, Ok(_) | Err(ClientError::TooLong { .. } | ClientError::Missing(_)));
+                    has_answered = Some(is_sound);
+                    answer?
+                }
+            };
+            self.trace.push(Decision::new(question, digest, choice));
+            Ok(choice)
+        });
+        has_answered.into_iter().for_each(|has_answered| self.breaker.note(has_answered, Instant::now()));
+        outcome
     }
 
-    fn ask_the_model(&mut self, question: &Question, due: Instant) -> Result<Choice, PlanError> {
-        if let Some(rest) = self.breaker.rest_left(Instant::now()) {
-            return Err(PlanError::Unavailable(format!(
-                "the model keeps failing, and won't be tried again for {}",
-                Time(rest)
-            )));
-        }
-        let answer = self.model.choose(question, due);
-        let has_failed =
-            answer.as_ref().is_err_and(|it| !matches!(it, ClientError::TooLong { .. } | ClientError::Missing(_)));
-        self.breaker.note(!has_failed, Instant::now());
-        Ok(answer?)
+    fn check_rested(&self) -> Result<(), PlanError> {
+        self.breaker.rest_left(Instant::now()).map_or(Ok(()), |rest| {
+            Err(PlanError::Unavailable(format!("the model keeps failing, and won't be tried again for {}", Time(rest))))
+        })
     }
 }

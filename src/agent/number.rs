@@ -16,7 +16,7 @@ pub struct Number {
 }
 
 static NUMERAL: LazyLock<Regex> = LazyLock::new(|| {
-    let joined = r"(?:[.,:/'’]|[eE^][-−+]?|\s*[x×*·]\s*)[0-9]+";
+    let joined = r"(?:[.,:/'’]|[eE^][-−–+]?|\s*[x×*·]\s*)[0-9]+";
     let thousands = r"[ \u{a0}\u{202f}\u{2009}][0-9]{3}";
     Regex::new(&format!(r"^[-−–+]?\.?[0-9]+(?:{joined}|{thousands})*(?:[⁻⁰¹²³⁴-⁹]+|\s?[¼-¾])?"))
         .expect("the pattern is valid")

@@ -84,6 +84,7 @@ mod tests {
             ("Argon at 5 sccm", &["oxygen(5 sccm)"], "means oxygen or argon"),
             ("Heat to 70 °C. Use 80 °C", &["heat(70 °C)", "heat(80 °C)"], "whether both"),
             ("Switch off with a reading", &["off()"], "for the reading"),
+            ("Heat to 70 °C at a rate of 5", &["heat(70 °C)"], "no clear rate"),
             ("Hello", &["pass"], "doesn't ask for any step"),
         ] {
             let outcome = plan_with(intent, replies);

@@ -25,6 +25,12 @@ pub fn sources(text: &str) -> impl Iterator<Item = usize> {
     text.chars().filter_map(|c| u32::from(c).checked_sub(FIRST_MARK).filter(|it| *it <= 0xff).map(|it| it as usize))
 }
 
+/// A caller's text without the characters that marks are made of, and with one kind of hyphen.
+fn plain(text: &str) -> String {
+    text.replace(|c| PRIVATE.contains(&c), " ")
+        .replace(['\u{2010}', '\u{2011}', '\u{2012}', '\u{fe63}', '\u{ff0d}'], "-")
+}
+
 /// A quantity that some skill could take.
 #[derive(Debug)]
 pub struct Stated {
@@ -102,7 +108,7 @@ impl Reader<'_> {
 
     /// Reads the intent, or the text of the named `input`.
     fn text(&mut self, text: &str, input: Option<&str>) -> Result<(), String> {
-        let (text, mut copied) = (&text.replace(|c| PRIVATE.contains(&c), " "), 0);
+        let (text, mut copied) = (&plain(text), 0);
         for mention in mention::find(text, self.units) {
             let words = &text[mention.span.clone()];
             match mention.reading {
@@ -111,7 +117,7 @@ impl Reader<'_> {
                     copied = mention.span.end;
                     match input {
                         None => self.state(quantity, format!("\"{words}\""), mention.is_an_end),
-                        Some(name) => self.range(name, &quantity, &quantity)?,
+                        Some(name) => self.range(name, [&quantity; 2], mention.is_an_end)?,
                     }
                 }
                 Reading::Quantity(Quantity { value, .. }) | Reading::Bare(value) => self.request.strays.push(value),
@@ -120,7 +126,7 @@ impl Reader<'_> {
                         "\"{words}\" can't be read as one definite value; write a plain number and a unit such as {unit}"
                     ));
                 }
-                Reading::Unclear(_) => {}
+                Reading::Vague | Reading::Unclear(_) => {}
             }
         }
         self.text += &text[copied..];
@@ -135,7 +141,7 @@ impl Reader<'_> {
     /// Reads in order of name, so that a plan doesn't depend on how the caller's JSON library orders keys.
     fn fields(&mut self, parent: &str, fields: &Map<String, Value>) -> Result<(), String> {
         let sorted: BTreeMap<_, _> = fields.iter().collect();
-        sorted.into_iter().try_for_each(|(key, value)| self.input(&format!("{parent}{key}"), value))
+        sorted.into_iter().try_for_each(|(key, value)| self.input(&plain(&format!("{parent}{key}")), value))
     }
 
     fn input(&mut self, name: &str, value: &Value) -> Result<(), String> {
@@ -155,8 +161,9 @@ impl Reader<'_> {
     /// Reads `{value, unit}` or `{min, max, unit}`.
     fn measure(&mut self, name: &str, fields: &Map<String, Value>) -> Result<(), String> {
         let number = |key| fields.get(key).and_then(Value::as_f64);
-        let unit = fields.get("unit").and_then(Value::as_str).and_then(|unit| unit.parse::<Unit>().ok());
-        let (min, max, unit) = match (number("value"), number("min"), number("max"), unit) {
+        let unit = fields.get("unit").and_then(Value::as_str).and_then(|unit| plain(unit).parse::<Unit>().ok());
+        let is_all_read = fields.keys().all(|key| ["value", "min", "max", "unit"].contains(&key.as_str()));
+        let (min, max, unit) = match (number("value"), number("min"), number("max"), unit.filter(|_| is_all_read)) {
             (Some(value), None, None, Some(unit)) => (value, value, unit),
             (None, Some(min), Some(max), Some(unit)) if min <= max => (min, max, unit),
             _ => {
@@ -164,14 +171,14 @@ impl Reader<'_> {
             }
         };
         if self.is_taken(&unit) {
-            return self.range(name, &Quantity { value: min, unit: unit.clone() }, &Quantity { value: max, unit });
+            return self.range(name, [min, max].map(|value| Quantity { value, unit: unit.clone() }).each_ref(), false);
         }
         self.text += &if min == max { format!("{min} {unit}") } else { format!("{min} to {max} {unit}") };
         Ok(())
     }
 
     /// Offers the midpoint, unless the intent has already picked a value. A single value is a range of no width.
-    fn range(&mut self, name: &str, min: &Quantity, max: &Quantity) -> Result<(), String> {
+    fn range(&mut self, name: &str, [min, max]: [&Quantity; 2], is_an_end: bool) -> Result<(), String> {
         let in_intent = self.request.quantities[..self.in_intent].iter();
         let rivals: Vec<_> =
             in_intent.filter_map(|stated| Some((stated, stated.quantity.to(&min.unit).ok()?))).collect();
@@ -181,7 +188,7 @@ impl Reader<'_> {
             return Err(format!("{} in the intent disagrees with inputs.{name}; state it in one place", stated.words));
         } else {
             let midpoint = Quantity { value: tidy(min.value / 2.0 + max.value / 2.0), unit: min.unit.clone() };
-            self.state(midpoint, format!("inputs.{name}"), false);
+            self.state(midpoint, format!("inputs.{name}"), is_an_end);
         }
         Ok(())
     }
@@ -220,6 +227,17 @@ mod tests {
     }
 
     #[test]
+    fn odd_characters_forge_no_mark_and_lose_no_sign() {
+        let request = read("Cool to \u{2011}5 °C", json!({ "\u{e005}": { "value": 1, "unit": "x\u{e006}" } })).unwrap();
+        assert_eq!(request.show(&(request.intent.clone() + &request.inputs)), "Cool to -5 °C;  : 1 x");
+    }
+
+    #[test]
+    fn a_range_in_an_inputs_text_stays_a_range() {
+        assert!(read("Bake", json!({ "at": "650-800 °C" })).unwrap().quantities.iter().all(|it| it.is_an_end));
+    }
+
+    #[test]
     fn the_order_of_the_inputs_changes_nothing() {
         let text = |inputs| read("Bake", inputs).map(|it| it.show(&it.inputs)).unwrap();
         assert_eq!(text(json!({ "for": "2 h", "at": "90 C" })), text(json!({ "at": "90 C", "for": "2 h" })));
@@ -239,6 +257,7 @@ mod tests {
             ("Bake", json!({ "note": "x".repeat(2000) }), "characters"),
             (&"1 s, ".repeat(60), Value::Null, "numbers"),
             ("Bake", json!([1]), "an object"),
+            ("Bake", json!({ "at": { "value": 9, "unit": "C", "hold": "5 min" } }), "inputs.at"),
             ("Bake at 1,000 °C", Value::Null, "\"1,000 °C\""),
             ("Bake", json!({ "at": { "min": 9, "max": 1, "unit": "C" } }), "inputs.at"),
             (

@@ -1,7 +1,8 @@
 //! Checks a draft back against the request. Each error is a refusal, worded for the caller.
 
 use super::draft::{Draft, Step};
-use super::menu::{Menu, Offer};
+use super::mention;
+use super::menu::{Menu, Offer, Slot};
 use super::outline::{Outline, pattern};
 use super::request::{Request, mark, sources};
 
@@ -16,6 +17,7 @@ pub fn review(draft: &Draft, menu: &Menu, request: &Request, outline: &Outline) 
     let review = Review { draft, menu, request, outline };
     review.skills_match_their_words()?;
     review.no_value_is_missing()?;
+    review.no_default_overrides_a_number()?;
     review.no_reading_is_dropped()?;
     review.nothing_is_set_twice_running()?;
     review.no_time_is_vague()?;
@@ -52,6 +54,20 @@ impl Review<'_> {
                     "\"{words}\" seems to call for {}, but gives no clear {name} for it; state one with a unit such as {unit}",
                     step.skill.name
                 ));
+            }
+        }
+        Ok(())
+    }
+
+    /// "A limit of 10" has no unit, and mustn't leave the limit at its default.
+    fn no_default_overrides_a_number(&self) -> Result<(), String> {
+        let Self { draft, request, outline, .. } = *self;
+        let parts = outline.clauses.iter().map(|clause| clause.text.as_str()).chain(request.inputs.split(';'));
+        for part in parts.filter(|part| !mention::find(part, &[]).is_empty()) {
+            let mut unfilled = draft.steps.iter().flat_map(Step::unfilled);
+            if let Some((_, Slot { name, unit, .. })) = unfilled.find(|(_, slot)| slot.is_named_in(part)) {
+                let words = request.show(part.trim());
+                return Err(format!("\"{words}\" gives no clear {name}; state one with a unit such as {unit}"));
             }
         }
         Ok(())

@@ -42,9 +42,9 @@ pub struct Decision {
 }
 
 impl Decision {
-    pub fn new(question: &Question, choice: Choice) -> Self {
+    pub fn new(question: &Question, digest: String, choice: Choice) -> Self {
         let after = question.reply.rsplit('\n').next().unwrap_or_default().into();
-        Self { digest: digest(question), after, chose: question.options[choice.index].clone(), choice }
+        Self { digest, after, chose: question.options[choice.index].clone(), choice }
     }
 }
 

@@ -22,12 +22,20 @@ pub struct Args {
     /// The inputs that go with each request
     #[arg(long, value_name = "JSON", default_value = "{}", value_parser = |text: &str| serde_json::from_str::<Value>(text))]
     inputs: Value,
+    /// Print what the model reads before each request, and plan nothing
+    #[arg(long)]
+    prompt: bool,
 }
 
 pub fn run(folder: &Path, args: &Args, output: Output) -> anyhow::Result<()> {
     let site = check::load(folder)?;
     let capability = lookup("capability", &site.capabilities, &args.capability).map_err(|fault| anyhow!(fault))?;
     let (menu, mut agent) = (Menu::of(&site, capability), Agent::of(&site, None));
+    if args.prompt {
+        let chat = crate::agent::chat(&menu)?;
+        let turns = || chat.iter().map(|turn| format!("{:?}:\n{}", turn.role, turn.text)).collect::<Vec<_>>();
+        return output.report(&json!({"chat": chat}), || turns().join("\n\n"));
+    }
     for line in std::io::stdin().lock().split(b'\n') {
         let (steps, refusal) = match agent.plan(&menu, crate::site::decode(&line?).trim(), &args.inputs) {
             Err(PlanError::Unavailable(cause)) => bail!(cause),

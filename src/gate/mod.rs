@@ -137,6 +137,13 @@ pub struct Assessment {
     pub max_duration: Duration,
 }
 
+impl Assessment {
+    pub fn risk_if_unattended(&self, site: &Site) -> Risk {
+        let risks = self.program.writes().map(|(channel, value)| risk::of_write(&site.profile, channel, value));
+        risks.fold(Risk::R1, Risk::max).raised()
+    }
+}
+
 /// Checks a plan whole, for a caller who is believed up to `believed`, as if it started `now`.
 /// Without a time, unattended hours are left out.
 pub fn assess(
@@ -149,7 +156,9 @@ pub fn assess(
 ) -> Result<Assessment, Rejection> {
     let (caller, capability) = access(site, id, task)?;
     let mut assessment = assess_for_anyone(site, capability, calls, now)?;
-    tools::admit(site, &assessment.program, task.constraints.data_classification)?;
+    let variants = range::variants(site, &assessment.program).unwrap_or_default();
+    let class = task.constraints.data_classification;
+    std::iter::once(&assessment.program).chain(&variants).try_for_each(|program| tools::admit(site, program, class))?;
     let (risk, limit) = (assessment.risk, caller.max_risk.min(believed));
     if risk > limit {
         let remedy =
@@ -193,7 +202,7 @@ pub fn assess_for_anyone(
     let takes = site.real(Duration::from_secs_f64(takes_s));
     let is_unattended = now.is_some_and(|now| is_unattended(site, &hazards, now, takes_s));
     let risk = if is_unattended { touched.raised() } else { touched }
-        .max(tools::risk(site, &program))
+        .max(programs().map(|program| tools::risk(site, program)).fold(Risk::R1, Risk::max))
         .max(capability.risk_floor.unwrap_or(capability.risk_ceiling));
 
     let rehearse = |program| rehearsal::rehearse(site, program).and_then(|()| wear::check(site, program));

@@ -1,7 +1,9 @@
 //! Checks the goals in a plan: over their whole range before it starts, and again once each round has its value.
 
+use std::collections::BTreeSet;
+
 use super::{Assessment, rehearsal, wear};
-use crate::procedure::{self, Course, Program, Pursuit};
+use crate::procedure::{self, Course, Op, Program, Pursuit};
 use crate::rules::risk;
 use crate::site::Site;
 
@@ -23,5 +25,20 @@ pub fn steer(site: &Site, terms: &Assessment, pursuits: &[Pursuit]) -> Result<Pr
     if let Some((channel, _)) = program.writes().find(|write| !is_covered(write)) {
         return Err(format!("it would write {channel} in a way that the task's terms don't cover"));
     }
-    Ok(program)
+    check_tools(site, &program).map(|()| program)
+}
+
+/// A tool under a condition on the round's value may lie between the values that the plan was checked at.
+fn check_tools(site: &Site, steered: &Program) -> Result<(), String> {
+    let tools_of = |program: &Program| -> BTreeSet<String> {
+        program.ops.iter().filter_map(Op::tool_call).map(|call| call.skill.clone()).collect()
+    };
+    let mut unchecked = tools_of(steered);
+    if !unchecked.is_empty() {
+        let first = procedure::compile(site, &steered.calls)?;
+        for checked in variants(site, &first)?.iter().chain([&first]) {
+            unchecked = &unchecked - &tools_of(checked);
+        }
+    }
+    unchecked.first().map_or(Ok(()), |tool| Err(format!("it would call {tool}, which the task's terms don't cover")))
 }

@@ -2,12 +2,17 @@
 //!
 //! Tokens that all the remaining options share are forced, so the model is consulted only where they part.
 
+use std::collections::BTreeMap;
+
 use super::protocol::Choice;
 
-/// Picks one of `options`, or `None` if there are none. `logits` scores the token after a given prefix.
+/// By token. Those that are left out are too unlikely to matter.
+pub type Logits = BTreeMap<u32, f32>;
+
+/// Picks one of `options`, or `None` if there are none. `logits` scores the given tokens, and others, after a prefix.
 pub fn choose<E>(
     options: &[Vec<u32>],
-    mut logits: impl FnMut(&[u32]) -> Result<Vec<f32>, E>,
+    mut logits: impl FnMut(&[u32], &[u32]) -> Result<Logits, E>,
 ) -> Result<Option<Choice>, E> {
     let mut alive: Vec<usize> = (0..options.len()).collect();
     let mut confidence = 1.0;
@@ -17,12 +22,10 @@ pub fn choose<E>(
         if let Some(&index) = alive.iter().find(|&&option| options[option].len() == fork) {
             return Ok(Some(Choice { index, confidence, tokens: 0 }));
         }
-        let logits = logits(&options[index][..fork])?;
-        let score = |token: u32| logits.get(token as usize).copied().unwrap_or(f32::NEG_INFINITY);
-        let best = alive.iter().map(|&option| options[option][fork]).max_by(|&a, &b| score(a).total_cmp(&score(b)));
-        let Some(best) = best else { return Ok(None) };
-        let best_score = score(best);
-        confidence /= logits.iter().map(|logit| (logit - best_score).exp()).sum::<f32>();
+        let candidates: Vec<_> = alive.iter().map(|&option| options[option][fork]).collect();
+        let logits = logits(&options[index][..fork], &candidates)?;
+        let Some(&best) = candidates.iter().max_by(|a, b| logits[a].total_cmp(&logits[b])) else { return Ok(None) };
+        confidence /= logits.values().map(|logit| (logit - logits[&best]).exp()).sum::<f32>();
         alive.retain(|&option| options[option][fork] == best);
     }
 }
@@ -39,9 +42,9 @@ mod tests {
     fn run(options: &[&[u32]], probabilities: &[f32]) -> (Choice, Vec<Vec<u32>>) {
         let options: Vec<_> = options.iter().map(|option| option.to_vec()).collect();
         let mut asked = Vec::new();
-        let choice = choose(&options, |prefix| {
+        let choice = choose(&options, |prefix, _| {
             asked.push(prefix.to_vec());
-            Ok::<_, ()>(probabilities.iter().map(|p| p.ln()).collect())
+            Ok::<_, ()>((0..).zip(probabilities.iter().map(|p| p.ln())).collect())
         });
         (choice.unwrap().unwrap(), asked)
     }

@@ -20,7 +20,7 @@ pub enum ClientError {
     Spawn(io::Error),
     #[error("the model didn't answer in time and was stopped; try again when the box is less busy")]
     Hung,
-    #[error("the model's process ended ({0}); check that the box has 3.5 GB of memory free, and try again")]
+    #[error("the model's process ended ({0}); check that the box has 2 GB of memory free, and try again")]
     Died(String),
     #[error("the model {0}")]
     Failed(String),
@@ -159,7 +159,12 @@ mod tests {
     }
 
     fn question(reply_bytes: usize) -> Question {
-        Question { chat: Vec::new(), reply: "x".repeat(reply_bytes), options: vec!["a".into(), "b".into()] }
+        Question {
+            chat: Vec::new(),
+            reply: "x".repeat(reply_bytes),
+            options: vec!["a".into(), "b".into()],
+            guess: String::new(),
+        }
     }
 
     #[test]

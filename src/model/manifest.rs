@@ -13,18 +13,22 @@ pub const MANIFEST: &str = "manifest.json";
 pub const GRAPH: &str = "model.onnx";
 pub const WEIGHTS: &str = "model.onnx.data";
 pub const TOKENIZER: &str = "tokenizer.json";
-pub const FILES: [&str; 3] = [GRAPH, WEIGHTS, TOKENIZER];
+pub const ROWS: &str = "rows.bf16";
+pub const FILES: [&str; 4] = [GRAPH, WEIGHTS, TOKENIZER, ROWS];
 
 /// Raised whenever the graph's inputs or outputs change, so that an old conversion is redone.
-const FORMAT: u32 = 1;
+const FORMAT: u32 = 2;
 
 /// The sizes that the engine needs for its buffers.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Shape {
+    pub width: usize,
     pub layers: usize,
     pub kv_heads: usize,
     pub head_size: usize,
     pub vocabulary: usize,
+    /// Where the output head begins among the rows. It may be the embedding itself.
+    pub head_row: usize,
     /// The most tokens that the model can hold.
     pub context: usize,
 }
@@ -48,13 +52,12 @@ impl Manifest {
 
     /// Reads the manifest, and checks that each file is there at its full length.
     pub fn read(folder: &Path) -> io::Result<Self> {
-        let manifest: Self = serde_json::from_slice(&fs::read(folder.join(MANIFEST))?)?;
-        if manifest.format != FORMAT {
-            return Err(io::Error::other(format!(
-                "it has format {}, and this version reads {FORMAT}",
-                manifest.format
-            )));
+        let manifest: serde_json::Value = serde_json::from_slice(&fs::read(folder.join(MANIFEST))?)?;
+        if manifest["format"] != FORMAT {
+            let format = &manifest["format"];
+            return Err(io::Error::other(format!("it has format {format}, and this version reads {FORMAT}")));
         }
+        let manifest = Self::deserialize(manifest)?;
         manifest.check(|name, recorded| fs::metadata(folder.join(name)).is_ok_and(|m| m.len() == recorded.bytes))?;
         Ok(manifest)
     }

@@ -26,6 +26,8 @@ pub struct Question {
     pub reply: String,
     /// None may be the beginning of another.
     pub options: Vec<String>,
+    /// How the reply may well go on. It can save time, and has no say in the answer.
+    pub guess: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

@@ -18,7 +18,7 @@ const NETWORK: &[libc::c_long] = &[libc::SYS_socket, libc::SYS_io_uring_setup];
 /// All that it takes to compute, and to talk on descriptors that are already open.
 #[rustfmt::skip]
 const COMPUTATION: &[libc::c_long] = &[
-    libc::SYS_read, libc::SYS_write, libc::SYS_writev, libc::SYS_close,
+    libc::SYS_read, libc::SYS_pread64, libc::SYS_write, libc::SYS_writev, libc::SYS_close,
     libc::SYS_brk, libc::SYS_mmap, libc::SYS_mremap, libc::SYS_munmap, libc::SYS_mprotect, libc::SYS_madvise,
     libc::SYS_futex, libc::SYS_sched_yield, libc::SYS_sched_getaffinity, libc::SYS_getcpu,
     // A pool thread may still be starting when the filter lands.

@@ -4,11 +4,11 @@ use std::io::{self, Write};
 use std::os::unix::process::CommandExt;
 
 use super::choose::choose;
-use super::engine::Engine;
-use super::manifest::{GRAPH, Manifest, TOKENIZER};
+use super::engine::{self, Engine};
+use super::manifest::{Manifest, TOKENIZER};
 use super::protocol::{Answer, Choice, Question, Turn};
 use super::vocabulary::Vocabulary;
-use super::{Cache, launch, sandbox};
+use super::{Cache, launch, memory, sandbox};
 
 #[derive(Debug, thiserror::Error)]
 enum Fault {
@@ -18,8 +18,8 @@ enum Fault {
     Runtime(#[from] ort::LoadDynamicError),
     #[error("can't load its files ({0}); delete its folder in the cache and run `labharness model pull`")]
     Load(tokenizers::Error),
-    #[error("can't run ({0}); check that the box has 3.5 GB of memory free")]
-    Run(#[from] ort::Error),
+    #[error("can't run ({0}); check that the box has 2 GB of memory free")]
+    Run(#[from] engine::Error),
     #[error("can't read the question ({0})")]
     Question(tokenizers::Error),
 }
@@ -59,15 +59,18 @@ impl Server {
         let folder = cache.model();
         let shape = Manifest::read(&folder).map_err(|cause| Fault::Load(cause.into()))?.shape;
         let vocabulary = Vocabulary::load(&folder.join(TOKENIZER)).map_err(Fault::Load)?;
-        let environment = ort::init_from(cache.library())?.with_telemetry(false).build()?;
-        let engine =
-            Engine::load(&environment, &folder.join(GRAPH), shape).map_err(|cause| Fault::Load(cause.into()))?;
+        memory::release_freed();
+        let environment =
+            ort::init_from(cache.library())?.with_telemetry(false).build().map_err(engine::Error::from)?;
+        let engine = Engine::load(&environment, &folder, shape).map_err(|cause| Fault::Load(cause.into()))?;
+        memory::release_freed();
         sandbox::seal().map_err(Fault::Sandbox)?;
         Ok(Self { vocabulary, engine, context: shape.context, chat: Default::default() })
     }
 
     fn answer(&mut self, line: &str) -> Result<Answer, Fault> {
-        let Question { chat, reply, options } = serde_json::from_str(line).map_err(|e| Fault::Question(e.into()))?;
+        let Question { chat, reply, options, guess } =
+            serde_json::from_str(line).map_err(|e| Fault::Question(e.into()))?;
         if chat != self.chat.0 {
             let tokens = self.vocabulary.chat(&chat).map_err(Fault::Question)?;
             self.chat = (chat, tokens);
@@ -81,7 +84,10 @@ impl Server {
             return Ok(Answer::TooLong { tokens, limit: self.context });
         }
         let before = self.engine.computed;
-        let choice = choose(&options, |prefix| self.engine.logits(&[prompt, prefix].concat()))?;
+        let guess = self.vocabulary.text(&(reply + &guess)).map_err(Fault::Question)?;
+        let choice = choose(&options, |prefix, candidates| {
+            self.engine.logits(&[prompt, prefix].concat(), candidates, guess.strip_prefix(prefix).unwrap_or_default())
+        })?;
         let choice = choice.map(|choice| Choice { tokens: self.engine.computed - before, ..choice });
         choice.map(Answer::Chose).ok_or_else(|| Fault::Question("it has no options".into()))
     }

@@ -7,6 +7,7 @@ use uuid::Uuid;
 
 use super::Turn;
 use super::record::{Pause, Phase, Session};
+use crate::gate;
 use crate::hcp::{ReasonCode, Rejection};
 
 const MIN_ID_LENGTH: usize = 6;
@@ -69,6 +70,11 @@ impl Session {
             (Verb::Resume, Phase::Paused(Pause::Loading(_))) if let Some(refusal) = self.refusal_now(turn) => {
                 return Err(format!("it can't start now: {}; resume it later, or cancel it", refusal.reason_message));
             }
+            (Verb::Resume, Phase::Paused(Pause::Prompt(_))) if self.would_outrun_its_terms(turn) => {
+                return Err("the rest would reach into unattended hours, which its approval doesn't cover; \
+                            resume it later, or abort it"
+                    .into());
+            }
             (Verb::Resume, Phase::Paused(pause)) => {
                 let details = json!({"from": pause});
                 self.resume(turn);
@@ -94,17 +100,19 @@ impl Session {
         Ok(format!("{} was {event} by {by}", self.brief.id))
     }
 
+    /// The estimate that its risk was judged on allowed no time for a person's step.
+    fn would_outrun_its_terms(&self, turn: &Turn) -> bool {
+        self.brief.assessment.as_ref().is_some_and(|terms| {
+            let left_s = self.progress.run.remaining_s(&terms.program);
+            terms.risk_if_unattended(turn.site) > terms.risk
+                && gate::is_unattended(turn.site, &terms.hazards, turn.world.moment.at, left_s)
+        })
+    }
+
     /// Loading may have taken so long that the task would now run into unattended hours.
     fn refusal_now(&self, turn: &Turn) -> Option<Rejection> {
         let brief = &self.brief;
-        crate::gate::assess(
-            turn.site,
-            &brief.caller,
-            brief.believed,
-            &brief.task,
-            &brief.calls,
-            Some(turn.world.moment.at),
-        )
-        .err()
+        gate::assess(turn.site, &brief.caller, brief.believed, &brief.task, &brief.calls, Some(turn.world.moment.at))
+            .err()
     }
 }

@@ -45,6 +45,7 @@ const SIMPLE: &[(&[&str], &str, f64)] = &[
     (&["mV", "millivolt"], "voltage", 1e-3),
     (&["V", "VDC", "volt"], "voltage", 1.0),
     (&["kV", "kilovolt"], "voltage", 1e3),
+    (&["pA", "picoamp"], "current", 1e-12),
     (&["nA", "nanoamp"], "current", 1e-9),
     (&["µA", "μA", "uA", "microamp"], "current", 1e-6),
     (&["mA", "milliamp"], "current", 1e-3),

@@ -16,7 +16,8 @@ pub fn apply(text: &str, request: &Request) -> Result<String, String> {
     let text = correct(text, request)?;
     let background = pattern!(
         r"(^|[.;!?:]\s)(?:[^.;!?:]|\.[0-9])*(",
-        r"\b(previous(ly)?|earlier|usually|normally|supposed to|maximum|capacity|protocol|paper|manual|says|said|",
+        r"\b(previous(ly)?|earlier|usually|normally|supposed to|protocol|paper|manual|says|said|",
+        r"(maximum|capacity)( \w+){0,3} (is|was)|(is|has) (an?|the|its) (maximum|capacity)|",
         HISTORY,
         r")\b",
         r"(?:[^.;!?:]|\.[0-9])*?([,;]\s*(so|but|yet|however)\b|[.;]\s+(today|this time|now|but|however)\b)|",
@@ -25,12 +26,14 @@ pub fn apply(text: &str, request: &Request) -> Result<String, String> {
         r")\b[^.;!?:,]*[.;]\s)"
     );
     // "As we did yesterday" is no mere memory.
-    let is_an_order = |words: &str| pattern!(r"\b(like|same|as (in|per|we|i|last|yesterday)|per)\b").is_match(words);
+    let is_an_order = |words: &str| {
+        pattern!(r"\b(like|same|as (in|per|the|we|i|last|yesterday)|per|according|follow(ing)?)\b").is_match(words)
+    };
     let text = background.replace_all(&text, |found: &regex::Captures| match &found[0] {
         words if is_an_order(words) || sources(words).next().is_none() => words.to_owned(),
         _ => found[1].to_owned(),
     });
-    Ok(without_negations(&text))
+    without_negations(&text, request)
 }
 
 /// "300 rpm, no wait, 380 rpm" becomes "380 rpm".
@@ -85,7 +88,7 @@ fn correct(text: &str, request: &Request) -> Result<String, String> {
     Ok(text)
 }
 
-fn without_negations(text: &str) -> String {
+fn without_negations(text: &str, request: &Request) -> Result<String, String> {
     // These only look like negations.
     let text = pattern!(r"\b(do not|don['’]?t) forget( to)?\b|\bwhy (not|don['’]t (you|we))\b").replace_all(text, "");
     let text = pattern!(r"\b(not|never) (before|until)\b").replace_all(&text, "only after");
@@ -93,9 +96,10 @@ fn without_negations(text: &str) -> String {
         pattern!(r"\b(?:do not|don['’]?t|never) ([^,.;]+?) (until|before)\b").replace_all(&text, "$1 only after");
     let ceiling = pattern!(
         r"\b(no|not|never|without|do not|don['’]?t|(must|should|can)( ?not|n['’]t))\s(\w+ ){0,4}?",
-        r"(more than|higher than|faster than|exceed\w*|above|over|beyond|past)\s"
+        r"((more|higher|faster|greater|larger|bigger) than|exceed\w*|above|over|beyond|past)\s"
     );
     let text = ceiling.replace_all(&text, "limit ");
+    let text = pattern!(r"\b(no|not) (less|fewer|shorter) than\s").replace_all(&text, "at least ");
     let left_alone = pattern!(
         r"\b(leav(e|ing)|keep(ing)?) (\w+ ){1,4}(alone|on|off|out|running|going|flowing|untouched|as (it is|is|they are))\s*",
         r"(afterwards|at the end|when \w+ done)?([,.;!]|$| and\b| but\b)"
@@ -110,6 +114,10 @@ fn without_negations(text: &str) -> String {
         let (start, cue_end) = (found.get_match().start(), found.get_match().end());
         let mut end = pattern!(PHRASE_END).find_at(&text, cue_end).map_or(text.len(), |it| it.start());
         let phrase = &text[cue_end..end];
+        if pattern!(r"\b((?:\w+er|less|more) than|below|beneath|outside)\s(\w+ )?§").is_match(phrase) {
+            let words = request.show(&text[start..end]);
+            return Err(format!("\"{words}\" is a bound, and not a value; say which value to use, or leave it out"));
+        }
         // Only a verb's negation runs on over what follows: "without argon to 500 °C" still means 500 °C.
         if found.name("verb").is_none() {
             let own = pattern!(r"^ (at |to |for )?(\w+ ){0,3}§").find(phrase).filter(|_| found.name("other").is_some());
@@ -124,5 +132,5 @@ fn without_negations(text: &str) -> String {
         let start = if is_whole && sources(&text[opening..start]).next().is_none() { opening } else { start };
         text.replace_range(start..end, " ");
     }
-    text
+    Ok(text)
 }

@@ -49,6 +49,9 @@ fn what_is_corrected_forbidden_or_recalled_is_taken_out() {
         ("Heat to 80 C rather than 90 C", "Heat to 80 °C"),
         ("Heat without argon to 90 C", "Heat to 90 °C"),
         ("Don't heat to 90 C, just wait 3 s", "just wait 3 s"),
+        ("Heat to 90 C, rate not greater than 2 K/min", "Heat to 90 °C, rate limit 2 K/min"),
+        ("Wait not less than 3 s", "Wait at least 3 s"),
+        ("Heat to 90 C at a maximum of 2 K/min. Now wait 3 s", "Heat to 90 °C at a maximum of 2 K/min | Now wait 3 s"),
         ("Don't forget to switch off", "switch off"),
         ("Yesterday it cracked at 90 C, so heat to 80 C", "heat to 80 °C"),
         ("Heat to 90 C like yesterday. Wait 3 s", "Heat to 90 °C like yesterday | Wait 3 s"),
@@ -72,6 +75,7 @@ fn what_code_cannot_settle_is_refused() {
         ("Wait 3 s twice, then wait 4 s three times", "only one count"),
         ("Heat to 90 C, which precedes the argon", "what is to happen when"),
         ("Argon at 5 sccm, sorry, oxygen at 5 sccm", "takes back"),
+        ("Heat to 90 C, but never slower than 2 K/min", "is a bound"),
         ("Wait 3 s 5000 times", "only one count"),
     ] {
         assert!(outlined(intent).is_err_and(|why| why.contains(cause)), "{intent}");

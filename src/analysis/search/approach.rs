@@ -33,6 +33,11 @@ pub(super) fn moves(
         (Verdict::Missed(Miss::TooHigh), Some(_)) => return again_or(Cause::Overshot),
         _ => return again_or(Cause::Unreadable),
     };
+    // A balance that has lost its zero would otherwise have the whole amount added again.
+    let mut earlier_gaps = samples.iter().filter_map(Sample::reading).map(|observed| search.gap(observed));
+    if earlier_gaps.any(|earlier| gap - earlier > TELLING * search.tolerance) {
+        return again_or(Cause::WentBack);
+    }
     let effects = effects(search, samples);
     let is_idle = |effect: &&Effect| effect.gain < NO_EFFECT * max_gain;
     if effects.iter().rev().take_while(is_idle).count() >= 2 {
@@ -45,7 +50,8 @@ pub(super) fn moves(
         [first, second, ..] if first - second <= AGREEMENT * first => (first.max(max_gain), Some(first)),
         _ => (gains.first().map_or(max_gain, |first| first.max(max_gain)), None),
     };
-    let likely = confirmed.or(gains.first().map(|gain| gain.max(LEAST_BELIEVED * max_gain)));
+    // One gain alone may be that of a line with air in it.
+    let likely = confirmed.or((gains.len() > 1).then(|| gains[0].max(LEAST_BELIEVED * max_gain)));
 
     let used: f64 = samples.iter().filter_map(|sample| sample.trial.value).sum();
     let (least, most) = (search.bounds[0], search.ceiling(used));
@@ -78,7 +84,7 @@ pub(super) fn moves(
 fn effects(search: &Search, samples: &[Sample]) -> Vec<Effect> {
     let effect = |[before, after]: &[Sample; 2]| {
         let amount = after.trial.value.filter(|_| !after.trial.was_interrupted)?;
-        let change = search.gap(before.trial.observed?) - search.gap(after.trial.observed?);
+        let change = search.gap(before.reading()?) - search.gap(after.reading()?);
         Some(Effect { change, gain: change / amount })
     };
     samples.array_windows().filter_map(effect).collect()

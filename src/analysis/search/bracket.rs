@@ -18,14 +18,18 @@ pub(super) fn moves(search: &Search, samples: &[Sample], rounds_left: usize) -> 
     let mut moves = match search.judge(trial) {
         Verdict::Missed(miss) => {
             let is_near = |observed| search.gap(observed).abs() <= BORDERLINE * search.tolerance;
-            let again = again.filter(|_| trial.observed.is_some_and(is_near));
             let has_a_round_to_spare = rounds_left > (open.len() + 1).next_power_of_two().ilog2() as usize;
             let (halfway, slightly) = match miss {
                 Miss::TooLow => (higher, pick(How::SlightlyHigher, above, 0.25)),
                 Miss::TooHigh => (lower, pick(How::SlightlyLower, below, 0.75)),
             };
-            let others = [slightly, again].into_iter().filter(|_| has_a_round_to_spare);
-            std::iter::once(halfway).chain(others).flatten().collect::<Vec<_>>()
+            let [slightly, again] = [slightly, again].map(|slower| slower.filter(|_| has_a_round_to_spare));
+            let moves = match trial.observed {
+                // One blank reading is little to rule out half of the range on.
+                None => [again, halfway, slightly],
+                Some(observed) => [halfway, slightly, again.filter(|_| is_near(observed))],
+            };
+            moves.into_iter().flatten().collect::<Vec<_>>()
         }
         _ if above.len() >= below.len() => [again, higher, lower].into_iter().flatten().collect(),
         _ => [again, lower, higher].into_iter().flatten().collect(),

@@ -87,6 +87,7 @@ pub enum Cause {
     TooCoarse,
     BeyondTotal,
     NoResponse,
+    WentBack,
     Unreadable,
     OutOfRounds,
     OutOfTime,
@@ -97,6 +98,12 @@ pub enum Cause {
 struct Sample {
     trial: Trial,
     is_measured_again: bool,
+}
+
+impl Sample {
+    fn reading(&self) -> Option<f64> {
+        self.trial.observed.filter(|_| self.trial.is_sound)
+    }
 }
 
 impl Search {
@@ -142,6 +149,8 @@ impl Search {
     pub fn judge(&self, trial: &Trial) -> Verdict {
         match trial.observed.map(|observed| self.gap(observed)) {
             None => self.absent.map_or(Verdict::Doubtful, Verdict::Missed),
+            // An amount can't be taken back, so none is sized from a reading that is in doubt.
+            Some(_) if !trial.is_sound && self.method != Method::Bracket => Verdict::Doubtful,
             Some(gap) if gap > self.tolerance => Verdict::Missed(Miss::TooLow),
             Some(gap) if gap < -self.tolerance => Verdict::Missed(Miss::TooHigh),
             Some(_) if trial.is_sound => Verdict::Met,

@@ -92,9 +92,28 @@ fn every_way_of_choosing_reaches_the_mass_whatever_the_density() {
 
 #[test]
 fn air_in_the_line_causes_no_overshoot() {
-    for air in [0.3, 1.0, 2.0, 3.0] {
-        assert_all_end(&endings(&PUMP, 12, &|volume| Some((volume - air).max(0.0))), Move::Accept);
+    for (air, density) in [0.3, 0.6, 1.0, 2.0, 3.0].into_iter().flat_map(|air| [(air, 1.0), (air, 1.49), (air, 2.0)]) {
+        assert_all_end(&endings(&PUMP, 12, &|volume| Some(density * (volume - air).max(0.0))), Move::Accept);
     }
+}
+
+#[test]
+fn nothing_is_added_on_a_reading_that_went_back_or_is_in_doubt() {
+    let before = [trial(None, Some(0.0)), trial(Some(2.5), Some(2.5))];
+    let rezeroed = Trial { was_interrupted: true, ..trial(Some(1.25), Some(0.0)) };
+    let unsteady = Trial { is_sound: false, ..trial(Some(1.25), Some(3.0)) };
+    for (last, cause) in [(rezeroed, Cause::WentBack), (unsteady, Cause::Unreadable)] {
+        assert_eq!(PUMP.moves(&[&before[..], &[last]].concat(), 9), [Move::MeasureAgain]);
+        let again = Trial { value: None, ..last };
+        assert_eq!(PUMP.moves(&[&before[..], &[last, again]].concat(), 8), [Move::GiveUp { cause }]);
+    }
+}
+
+#[test]
+fn a_blank_reading_is_taken_again_before_it_rules_anything_out() {
+    let firsts = [&[trial(Some(725.0), None)][..], &[trial(Some(725.0), None), trial(None, None)]];
+    let firsts = firsts.map(|trials| OVEN.moves(trials, 7)[0]);
+    assert_eq!(firsts, [Move::MeasureAgain, Move::Try { how: How::Higher, value: 770.0 }]);
 }
 
 #[test]

@@ -26,7 +26,10 @@ struct Shard {
     data_start: u64,
 }
 
+#[derive(Clone, Copy)]
 pub struct Tensor<'a> {
+    pub rows: usize,
+    pub columns: usize,
     shard: &'a Shard,
     precision: Precision,
     offsets: (usize, usize),
@@ -70,7 +73,8 @@ impl Checkpoint {
             Dtype::F32 => Precision::F32,
             other => return Err(fault(format!("is {other:?}, not 16- or 32-bit floating point"))),
         };
-        Ok(Tensor { shard, precision, offsets: info.data_offsets })
+        let (rows, columns) = (shape[0], shape[1..].iter().product());
+        Ok(Tensor { rows, columns, shard, precision, offsets: info.data_offsets })
     }
 }
 
@@ -95,6 +99,15 @@ impl Shard {
 }
 
 impl Tensor<'_> {
+    /// Cuts it into parts of at most this many rows.
+    pub fn split(self, most: usize) -> impl Iterator<Item = Self> {
+        let offset = move |row| self.offsets.0 + row * ((self.offsets.1 - self.offsets.0) / self.rows);
+        (0..self.rows).step_by(most).map(move |first| {
+            let rows = most.min(self.rows - first);
+            Self { rows, offsets: (offset(first), offset(first + rows)), ..self }
+        })
+    }
+
     /// The values in order, a piece at a time, each with the number of bytes that it took up.
     pub fn pieces(&self) -> impl Iterator<Item = Result<(Vec<f32>, u64), ConvertError>> {
         let (start, end) = self.offsets;

@@ -31,10 +31,10 @@ impl Graph {
     }
 
     /// Exposes `value` under another name.
-    pub fn output(&mut self, name: &str, value: &str, dims: &[Option<usize>]) {
-        let made = self.proto.nodes.iter_mut().flat_map(|node| &mut node.outputs);
-        made.filter(|output| *output == value).for_each(|output| *output = name.into());
-        self.proto.outputs.push(ValueInfo::new(name, Element::F32, dims));
+    pub fn output(&mut self, name: &str, value: &str, element: Element, dims: &[Option<usize>]) {
+        let uses = self.proto.nodes.iter_mut().flat_map(|node| node.inputs.iter_mut().chain(&mut node.outputs));
+        uses.filter(|it| *it == value).for_each(|it| *it = name.into());
+        self.proto.outputs.push(ValueInfo::new(name, element, dims));
     }
 
     /// Applies an operator that has one result. Write `com.microsoft.Name` for one of that domain.
@@ -61,15 +61,25 @@ impl Graph {
         outputs
     }
 
-    pub fn scalar(&mut self, value: i64) -> String {
+    pub fn integers(&mut self, values: &[i64]) -> String {
         let name = self.next_constant();
-        self.proto.initializers.push(Tensor::scalar(&name, value));
+        self.proto.initializers.push(Tensor::integers(&name, values));
         name
     }
 
     pub fn floats(&mut self, dims: &[usize], values: &[f32]) -> io::Result<String> {
         let bytes: Vec<_> = values.iter().map(|value| value.to_le_bytes()).collect();
         self.constant(Element::F32, dims, |file| file.write_all(bytes.as_flattened()))
+    }
+
+    /// Joins values of three dimensions along the last.
+    pub fn join(&mut self, values: &[String]) -> String {
+        let values: Vec<_> = values.iter().map(String::as_str).collect();
+        self.apply("Concat", &values, vec![Attribute::int("axis", 2)])
+    }
+
+    pub fn cast(&mut self, value: &str, to: Element) -> String {
+        self.apply("Cast", &[value], vec![Attribute::int("to", to as usize)])
     }
 
     /// A constant whose bytes `fill` writes.

@@ -1,6 +1,7 @@
 //! Converts a Llama-family checkpoint to a 4-bit ONNX graph, a few megabytes at a time.
 
 mod checkpoint;
+mod config;
 mod graph;
 mod llama;
 mod onnx;
@@ -15,7 +16,7 @@ use super::manifest::{Shape, TOKENIZER};
 use super::vocabulary::Vocabulary;
 use checkpoint::Checkpoint;
 
-pub use llama::{LAST_POSITION, LENGTH, LOGITS, TOKENS, kv_names};
+pub use llama::{EMBEDDINGS, FIRST_WANTED, LAST_POSITION, LENGTH, LIKELY, STATES, kv_names};
 
 #[derive(Debug, thiserror::Error)]
 pub enum ConvertError {
@@ -37,7 +38,7 @@ impl ConvertError {
 
 /// Writes the graph, its weights and the tokenizer into the folder `to`.
 pub fn convert(from: &Path, to: &Path, bar: &ProgressBar) -> Result<Shape, ConvertError> {
-    let config = llama::Config::read(&from.join("config.json"))?;
+    let config = config::Config::read(&from.join("config.json"))?;
     let tokenizer = from.join(TOKENIZER);
     Vocabulary::load(&tokenizer).map_err(|cause| ConvertError::at(&tokenizer, cause))?;
     fs::write(to.join(TOKENIZER), fs::read(&tokenizer)?)?;

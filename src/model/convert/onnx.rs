@@ -8,7 +8,7 @@ pub enum Element {
     U8 = 2,
     I32 = 6,
     I64 = 7,
-    Bf16 = 16,
+    F16 = 10,
 }
 
 #[derive(Message)]
@@ -98,8 +98,9 @@ pub struct Tensor {
 }
 
 impl Tensor {
-    pub fn scalar(name: &str, value: i64) -> Self {
-        Self { name: name.into(), element: Element::I64 as i32, integers: vec![value], ..Self::default() }
+    pub fn integers(name: &str, values: &[i64]) -> Self {
+        let dims = vec![values.len() as i64];
+        Self { name: name.into(), element: Element::I64 as i32, dims, integers: values.into(), ..Self::default() }
     }
 
     /// A tensor whose data is the range `bytes` of a file beside the graph.

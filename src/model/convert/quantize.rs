@@ -1,94 +1,129 @@
-//! Rounds weights to 4 or 8 bits, in the layout of ONNX Runtime's `MatMulNBits`.
+//! Rounds a matrix to 4 or 8 bits, in the layout of ONNX Runtime's `MatMulNBits`.
 //!
-//! A block shares one scale, and a weight is `(code - midpoint) * scale`. The scale's sign puts the
-//! block's largest weight on code 0, since there is one more code below the midpoint than above.
+//! A block of a row shares a scale and a zero, and a weight is `(code - zero) * scale`. The runtime keeps 8 bytes for
+//! each block and works block by block, so large ones save both memory and time.
 //!
 //! The inner loops use indices because debug builds convert the model too, and without optimisation
-//! each step of an iterator is several calls, two billion times over.
+//! each step of an iterator is several calls, three billion times over.
 
-pub const BLOCK: usize = 32;
+pub const SMALLEST_BLOCK: usize = 32;
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum Bits {
-    Four = 4,
-    Eight = 8,
+/// How closely a matrix is kept.
+#[derive(Clone, Copy)]
+pub struct Grain {
+    pub bits: usize,
+    largest_block: usize,
+    /// The share of a block's range that the codes span. With only 16, clipping the extremes gains more than it costs.
+    reach: f32,
 }
 
-impl Bits {
-    pub fn block_bytes(self) -> usize {
-        BLOCK * self as usize / 8
+impl Grain {
+    pub const FINE: Self = Self { bits: 8, largest_block: 128, reach: 1.0 };
+    pub const PLAIN: Self = Self { bits: 4, largest_block: 128, reach: 0.93 };
+    pub const COARSE: Self = Self { bits: 4, largest_block: 256, reach: 0.89 };
+}
+
+pub struct Quantizer {
+    grain: Grain,
+    pub block: usize,
+    pub blocks_per_row: usize,
+    pub scales: Vec<f32>,
+    zeros: Vec<u8>,
+}
+
+impl Quantizer {
+    /// `columns` is a multiple of the smallest block.
+    pub fn new(grain: Grain, columns: usize) -> Self {
+        let block = grain.largest_block.min(1 << columns.trailing_zeros());
+        Self { grain, block, blocks_per_row: columns / block, scales: Vec::new(), zeros: Vec::new() }
+    }
+
+    /// How many bytes hold this many codes.
+    pub fn bytes(&self, codes: usize) -> usize {
+        (codes * self.grain.bits).div_ceil(8)
+    }
+
+    /// The packed codes of the next whole blocks.
+    pub fn codes(&mut self, weights: &[f32]) -> Vec<u8> {
+        let (mut packed, block_bytes) = (vec![0; self.bytes(weights.len())], self.bytes(self.block));
+        for (block, packed) in weights.chunks_exact(self.block).zip(packed.chunks_exact_mut(block_bytes)) {
+            self.round(block, packed);
+        }
+        packed
+    }
+
+    /// The zeros so far, packed like codes, with each row starting on a byte.
+    pub fn zeros(&self) -> Vec<u8> {
+        let pack = |some: &[u8]| some[0] | some.get(1).map_or(0, |second| second << 4);
+        self.zeros.chunks(self.blocks_per_row).flat_map(|row| row.chunks(8 / self.grain.bits).map(pack)).collect()
+    }
+
+    fn round(&mut self, block: &[f32], packed: &mut [u8]) {
+        let (width, (low, high)) = (self.grain.bits, extremes(block));
+        let top = ((1 << width) - 1) as f32;
+        let inverse = if high > low { top / ((high - low) * self.grain.reach) } else { 0.0 };
+        let zero = ((top - (high + low) * inverse) / 2.0).round().clamp(0.0, top);
+        let (mut products, mut squares, mut at, count) = (0.0, 0.0, 0, block.len());
+        while at < count {
+            let (weight, bit) = (block[at], at * width);
+            let code = weight * inverse + zero + 0.5;
+            let code = if code > top { top } else { code } as u8;
+            packed[bit / 8] |= code << (bit % 8);
+            let level = code as f32 - zero;
+            (products, squares, at) = (products + level * weight, squares + level * level, at + 1);
+        }
+        // The least-squares scale for the codes that were chosen.
+        self.scales.push(if squares > 0.0 { products / squares } else { 0.0 });
+        self.zeros.push(zero as u8);
     }
 }
 
-/// Returns the packed codes of whole blocks, and appends each block's scale to `scales`.
-pub fn quantize(weights: &[f32], bits: Bits, scales: &mut Vec<f32>) -> Vec<u8> {
-    let blocks = weights.as_chunks::<BLOCK>().0;
-    let mut packed = vec![0; blocks.len() * bits.block_bytes()];
-    for (block, codes) in blocks.iter().zip(packed.chunks_exact_mut(bits.block_bytes())) {
-        scales.push(quantize_block(block, bits, codes));
-    }
-    packed
-}
-
-fn quantize_block(block: &[f32; BLOCK], bits: Bits, packed: &mut [u8]) -> f32 {
-    let width = bits as usize;
-    let midpoint = (1u8 << (width - 1)) as f32;
-    let top = 2.0 * midpoint - 1.0;
-    let scale = extreme(block) / -midpoint;
-    let inverse = if scale == 0.0 { 0.0 } else { 1.0 / scale };
-    let mut at = 0;
-    while at < BLOCK {
-        let code = block[at] * inverse + midpoint + 0.5;
-        let bit = at * width;
-        packed[bit / 8] |= (if code > top { top } else { code } as u8) << (bit % 8);
-        at += 1;
-    }
-    scale
-}
-
-/// The weight of greatest magnitude, with its sign.
-fn extreme(block: &[f32; BLOCK]) -> f32 {
-    let (mut low, mut high, mut at) = (0.0, 0.0, 0);
-    while at < BLOCK {
+/// They always take in zero, which must have a code.
+fn extremes(block: &[f32]) -> (f32, f32) {
+    let (mut low, mut high, mut at, count) = (0.0, 0.0, 0, block.len());
+    while at < count {
         let weight = block[at];
         low = if weight < low { weight } else { low };
         high = if weight > high { weight } else { high };
         at += 1;
     }
-    if -low > high { low } else { high }
+    (low, high)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
+    /// Reads a matrix back as the runtime would.
+    fn round_trip(weights: &[f32], grain: Grain, columns: usize) -> Vec<f32> {
+        let mut quantizer = Quantizer::new(grain, columns);
+        let (codes, zeros) = (quantizer.codes(weights), quantizer.zeros());
+        let code = |packed: &[u8], at: usize| match grain.bits {
+            4 => f32::from(packed[at / 2] >> (at % 2 * 4) & 15),
+            _ => f32::from(packed[at]),
+        };
+        let weight = |at: usize| {
+            let row = &zeros[at / columns * quantizer.bytes(quantizer.blocks_per_row)..];
+            (code(&codes, at) - code(row, at % columns / quantizer.block)) * quantizer.scales[at / quantizer.block]
+        };
+        (0..weights.len()).map(weight).collect()
+    }
+
     #[test]
-    fn each_weight_comes_back_within_half_a_step() {
-        let weights: Vec<f32> = (0..2 * BLOCK).map(|n| (n as f32).sin() + if n < BLOCK { 0.3 } else { -0.3 }).collect();
-        for (bits, midpoint) in [(Bits::Four, 8.0), (Bits::Eight, 128.0)] {
-            let mut scales = Vec::new();
-            let mut codes = quantize(&weights, bits, &mut scales);
-            if bits == Bits::Four {
-                codes = codes.iter().flat_map(|pair| [pair & 15, pair >> 4]).collect();
-            }
-            for (at, weight) in weights.iter().enumerate() {
-                let scale = scales[at / BLOCK];
-                assert!(((f32::from(codes[at]) - midpoint) * scale - weight).abs() <= scale.abs() * 0.501);
+    fn a_matrix_comes_back_within_a_step_whatever_its_width() {
+        for (grain, step) in [(Grain::PLAIN, 2.0 / 15.0), (Grain::FINE, 2.0 / 255.0)] {
+            for columns in [96, 192, 256] {
+                let weights: Vec<_> = (0..3 * columns).map(|n| (n as f32).sin() + (n / columns) as f32 * 0.3).collect();
+                let back = round_trip(&weights, grain, columns);
+                let errors: Vec<_> = weights.iter().zip(back).map(|(weight, back)| (weight - back).abs()).collect();
+                assert!(errors.iter().all(|error| *error < 1.1 * step), "{errors:?}");
+                assert!(errors.iter().sum::<f32>() < 0.3 * step * errors.len() as f32);
             }
         }
     }
 
     #[test]
-    fn the_opposite_of_the_extreme_does_not_spill_into_its_neighbour() {
-        let mut block = [0.0; BLOCK];
-        (block[0], block[2]) = (1.0, -1.0);
-        assert_eq!(quantize(&block, Bits::Four, &mut Vec::new())[..2], [0x80, 0x8f]);
-    }
-
-    #[test]
     fn a_block_of_zeros_stays_zero() {
-        let mut scales = Vec::new();
-        assert_eq!(quantize(&[0.0; BLOCK], Bits::Four, &mut scales), [0x88; 16]);
-        assert_eq!(scales, [0.0]);
+        assert_eq!(round_trip(&[0.0; 32], Grain::PLAIN, 32), [0.0; 32]);
     }
 }

@@ -36,6 +36,9 @@ impl Compiler<'_> {
         let mut decided = course.pursuits.get(index).into_iter().flat_map(Pursuit::course);
         let is_automatic = self.site.config.simulation.as_ref().is_some_and(|simulation| simulation.confirms_loading);
         let fresh_sample = seek.fresh_sample.as_ref().filter(|_| !is_automatic);
+        if seek.fresh_sample.is_some() {
+            self.check_nothing_was_live()?;
+        }
         self.goals.push(goal.clone());
         if search.method != Method::Bracket {
             self.steps(measure, scope)?;
@@ -54,6 +57,9 @@ impl Compiler<'_> {
                 None => Some(tidy(least + course.stand_ins[round % 2] * (most - least).max(0.0))),
             };
             if let Some(value) = value {
+                if seek.fresh_sample.is_some() {
+                    self.check_nothing_is_live()?;
+                }
                 if let Some(prompt) = fresh_sample.filter(|_| round > 0) {
                     self.push(0.0, OpKind::Ask { prompt: prompt.clone() });
                 }
@@ -67,6 +73,24 @@ impl Compiler<'_> {
             return Err("a goal can't hold another; put them one after the other".into());
         }
         Ok(())
+    }
+
+    /// The first sample would have been used, and the rig might be hot or unpurged when a person opens it for the next.
+    fn check_nothing_was_live(&self) -> Result<(), String> {
+        let mut writes = self.ops.iter().filter_map(Op::write);
+        writes.find_map(|(output, value)| self.site.profile.hazard_fed_by(output, value)).map_or(Ok(()), |hazard| {
+            Err(format!("its samples must be fresh, so it can't follow {hazard}; send it as a task of its own"))
+        })
+    }
+
+    fn check_nothing_is_live(&self) -> Result<(), String> {
+        let profile = &self.site.profile;
+        let may_be_on = |hazard: &&String| {
+            profile.switches_of(hazard).any(|(name, output)| self.present.of(name) != [output.off(); 2])
+        };
+        profile.hazards.keys().find(may_be_on).map_or(Ok(()), |hazard| {
+            Err(format!("a person would change the sample with {hazard} still on; end each round by switching it off"))
+        })
     }
 }
 

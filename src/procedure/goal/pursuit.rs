@@ -218,10 +218,14 @@ impl Pursuit {
         let round = |(round, decision): (usize, &Decision)| {
             decision.trial.map(|trial| json!({"round": round, "value": trial.value, "observed": trial.observed}))
         };
+        let unfinished =
+            self.decisions.last().and_then(Decision::chosen).and_then(Move::value).map(
+                |value| json!({"round": self.decisions.len(), "value": value, "observed": null, "unfinished": true}),
+            );
         json!({
             "step": step + 1, "reached": is_reached, "value": search.outcome(&self.trials()).filter(|_| is_reached),
             "varied": vary, "unit": unit, "observed": observe, "observed_unit": observed_unit,
-            "rounds": self.decisions.iter().enumerate().filter_map(round).collect::<Vec<_>>(),
+            "rounds": self.decisions.iter().enumerate().filter_map(round).chain(unfinished).collect::<Vec<_>>(),
         })
     }
 }

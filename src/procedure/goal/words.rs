@@ -113,6 +113,7 @@ impl Pursuit {
             Cause::TooCoarse => format!("even {low} {unit} more would overshoot; finish it by hand"),
             Cause::BeyondTotal => format!("it would take more {vary} than one goal may add; ask for less at a time"),
             Cause::NoResponse => format!("{observe} didn't follow two rounds in a row; ask the lab to check the rig"),
+            Cause::WentBack => format!("{observe} went the wrong way, as if its zero was lost; ask the lab to check"),
             Cause::Unreadable => "two measurements in a row were unconvincing; ask the lab to check the rig".into(),
             Cause::OutOfRounds => format!("its {} rounds are used up; go on from its data", budget.rounds),
             Cause::OutOfTime => format!("another round wouldn't fit in its {}; go on from its data", budget.time),

@@ -160,10 +160,14 @@ fn a_monolayer_is_found_wherever_its_window_lies_and_across_a_crash() {
         let outputs = &result["outputs"];
         assert!(outputs["layer_count"] == 1 && outputs["confidence"].as_f64() >= Some(0.95), "seed {seed}: {result}");
         assert_eq!(result["execution_summary"]["interruptions"].get(0).is_some(), seed % 3 == 0);
-        assert!(it.count(&format!("furnace.setpoint={}", outputs["temperature"].as_f64().unwrap())) > 0);
-        println!("seed {seed}: {} °C, {layers:.2} layers, {} rounds", outputs["temperature"], it.pursuit().rounds());
+        assert!(it.count(&format!("furnace.setpoint={}", outputs["growth_temperature"].as_f64().unwrap())) > 0);
+        println!(
+            "seed {seed}: {} °C, {layers:.2} layers, {} rounds",
+            outputs["growth_temperature"],
+            it.pursuit().rounds()
+        );
         assert!((0.5..1.15).contains(&layers), "seed {seed}: {layers} layers");
-        found.insert(outputs["temperature"].to_string());
+        found.insert(outputs["growth_temperature"].to_string());
     }
     assert!(found.len() >= 8, "the window hardly moves: {found:?}");
 }
@@ -219,10 +223,10 @@ fn an_unreachable_goal_fails_within_its_budget_and_keeps_its_data() {
     let mut it = Experiment::monolayer(0, [830, 900], &[]);
     let result = it.finish();
     let (outputs, message) = (&result["partial_outputs"], result["error_message"].as_str().unwrap());
-    assert!(message.contains("no temperature from 830 to 900 °C is left to try"), "{result}");
+    assert!(message.contains("no growth_temperature from 830 to 900 °C is left to try"), "{result}");
     let tried: Vec<_> = outputs["goals"][0]["rounds"].as_array().unwrap().iter().map(|it| &it["value"]).collect();
     assert_eq!(tried, [865.0, 845.0, 835.0, 830.0]);
-    assert!(outputs["goals"][0]["reached"] == false && outputs.get("temperature").is_none(), "{outputs}");
+    assert!(outputs["goals"][0]["reached"] == false && outputs.get("growth_temperature").is_none(), "{outputs}");
     assert!(outputs["layer_count"].as_u64() > Some(1) && it.pursuit().is_over());
     assert_eq!(it.lab.files.iter().filter(|file| file.name.starts_with("spectrum-")).count(), 4);
 
@@ -235,7 +239,7 @@ fn an_unreachable_goal_fails_within_its_budget_and_keeps_its_data() {
 fn each_budget_warns_once_before_it_stops_the_goal_or_the_model() {
     for (from, to, warning, end) in [
         ("rounds = 12", "rounds = 2", "1 of its 2 rounds", "its 2 rounds are used up"),
-        ("time = \"12 h\"", "time = \"3 min\"", "of its 3 min", "wouldn't fit in its 3 min"),
+        ("time = \"12 h\"", "time = \"150 s\"", "of its 2.5 min", "wouldn't fit in its 2.5 min"),
         ("tokens = 4000", "tokens = 170", "90 of its 170 tokens", "leaves the model no tokens"),
     ] {
         let mut it = Experiment::dose(0, 5.0, &[("skills.toml", from, to)]);
@@ -254,8 +258,8 @@ fn each_budget_warns_once_before_it_stops_the_goal_or_the_model() {
 fn code_takes_its_own_first_choice_unless_the_models_is_usable_and_the_event_says_which() {
     let advice = |index, confidence| Some(Ok(Advice { index, confidence, tokens: 1 }));
     for (answer, told) in [
-        (advice(1, 0.9), "the model chose to play safe and add 1.25"),
-        (advice(1, 0.2), "code chose to close in and add 2.00"),
+        (advice(1, 0.9), "the model chose to close in and add"),
+        (advice(1, 0.2), "code chose to finish and add"),
         (advice(1, f32::NAN), "as the model was unsure"),
         (advice(7, 1.0), "as the model named no open move"),
         (Some(Err("it died".into())), "as it died"),
@@ -263,14 +267,14 @@ fn code_takes_its_own_first_choice_unless_the_models_is_usable_and_the_event_say
     ] {
         let mut it = Experiment { model: Box::new(move |_| answer.clone()), ..Experiment::dose(0, 5.0, &[]) };
         assert_eq!(it.finish()["outputs"]["goals"][0]["reached"], true);
-        assert!(it.explanations()[1].contains(told), "{:?}", it.explanations());
+        assert!(it.explanations()[2].contains(told), "{:?}", it.explanations());
     }
 }
 
 #[test]
 fn advice_that_comes_late_decides_no_later_round() {
     let mut it = Experiment { model: Box::new(|_| None), ..Experiment::dose(0, 5.0, &[]) };
-    it.run_until(|it| it.dilemmas.len() == 2);
+    it.run_until(|it| it.dilemmas.len() == 1);
     let session = it.lab.views()[0].session_id;
     for (decision, taken) in [(2, 2), (3, 3), (3, 3)] {
         let advice = Ok(Advice { index: 1, confidence: 1.0, tokens: 1 });
@@ -302,4 +306,39 @@ fn a_goal_whose_terms_have_changed_does_not_resume() {
     it.lab.site = Arc::new(example::simulated("wet-bench", 20.0, &[wider]).unwrap());
     it.crash(false);
     assert!(it.finish()["error_message"].as_str().unwrap().contains("no longer allows the same plan"));
+}
+
+#[test]
+fn nobody_is_asked_to_change_a_sample_in_a_rig_that_may_be_hot_or_hold_hydrogen() {
+    let goal = step("find_monolayer", json!({"low": 650, "high": 800}));
+    let gases = [step("flow_argon", json!({"flow": 100})), step("flow_hydrogen", json!({"flow": 10}))];
+    let stays_hot = ("skills.toml", "{ call = \"furnace_off\" },", "");
+    for (before, edits, cause) in [
+        (&gases[..], &[][..], "can't follow hydrogen"),
+        (std::slice::from_ref(&goal), &[], "can't follow heat"),
+        (&[], &[stays_hot], "with heat still on"),
+    ] {
+        let (mut lab, steps) = (Lab::new(edits), [before, std::slice::from_ref(&goal)].concat());
+        lab.submit("alpha", json!({"capability": "furnace-process", "inputs": {"steps": steps}}));
+        assert!(json!(lab.mail).to_string().contains(cause) && lab.writes.is_empty(), "{:?}", lab.mail);
+    }
+}
+
+#[test]
+fn a_fresh_sample_that_comes_late_starts_no_round_in_unattended_hours() {
+    let night = "[unattended]\nfrom = '13:00'\nuntil = '07:00'\ntime_zone = 'UTC'\n[simulation]";
+    let edits = [(MAIN_FILE, "confirms_loading = true", ""), (MAIN_FILE, "[simulation]", night)];
+    let mut it = Experiment::monolayer(0, [830, 900], &edits);
+    it.run_until(|it| it.explanations().len() == 2);
+    it.lab.wind(3600 * SECOND);
+    assert!(it.lab.operate(Verb::Resume).unwrap_err().contains("unattended hours"));
+}
+
+#[test]
+fn the_result_lists_a_dose_that_was_never_weighed() {
+    let mut it = Experiment::dose(0, 5.0, &[]);
+    it.run_until(|it| it.count("pump.running=1") == 2);
+    it.lab.era += 1;
+    let result = it.finish().to_string();
+    assert!(result.contains(r#"{"round":2,"value":1.25"#) && result.contains(r#""unfinished":true"#), "{result}");
 }
