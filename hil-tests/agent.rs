@@ -58,7 +58,7 @@ fn the_sample_is_planned_rightly_and_a_saved_run_replays_without_the_model() {
     let report = site.ok(&["eval", SAMPLE, "--save", &saved]);
     site.environment.push(("LABHARNESS_CACHE", site.path("no-model")));
     let scores = site.json(&["eval", SAMPLE, "--against", &saved, "--replay"]);
-    assert_eq!([&scores["scores"]["all"]["right"], &scores["against"]["all"]["right"]], [6, 6], "{report}");
+    assert_eq!([&scores["scores"]["all"]["right"], &scores["against"]["all"]["right"]], [7, 7], "{report}");
     assert!(site.fails(&["eval", SAMPLE]).contains("model pull"));
     fs::write(site.path("bad.jsonl"), "\n{\"capability\": \"none\", \"intent\": \"x\", \"accept\": []}").unwrap();
     assert!(site.fails(&["eval", site.path("bad.jsonl").to_str().unwrap()]).contains("bad.jsonl:2: neither"));

@@ -12,9 +12,12 @@ from tokenizers import Tokenizer
 
 CATALOGUE = Path(__file__).parents[2] / "src/model/catalogue.toml"
 
+SILENCE = llama_cpp.llama_log_callback(lambda *_: None)
+
 
 class Peer:
     def __init__(self, cache: Path) -> None:
+        llama_cpp.llama_log_set(SILENCE, None)
         weights, tokenizer = cache / "smollm3-3b-q4_0.gguf", cache / "tokenizer.json"
         if not weights.exists():
             pinned = tomllib.loads(CATALOGUE.read_text())["smollm3-3b"]

@@ -161,7 +161,13 @@ impl<'a, R: Fn(Report)> Owner<'a, R> {
         self.link.was_answered &= unit.round.is_empty();
         // Only a wrong identity bars safe commands. The right instrument, wrongly set up, must still be switched off.
         match greeted {
+            // It may be answering what a killed daemon asked last, so one wrong answer isn't enough.
+            Err(Error::Unexpected(cause)) if !unit.is_doubted => {
+                unit.is_doubted = true;
+                return query::resynchronise(&mut self.link, unit.instrument, Err(Error::Garbled(cause)));
+            }
             Ok(()) | Err(Error::Unexpected(_)) => {
+                unit.is_doubted = greeted.is_err();
                 (unit.identity, unit.watchdog_due) = (Some(greeted.clone()), Instant::now())
             }
             Err(Error::Misconfigured(_)) => unit.identity = None,

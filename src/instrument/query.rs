@@ -182,7 +182,7 @@ fn unit(instrument: &Instrument) -> u8 {
     instrument.address.0.parse().unwrap_or(1)
 }
 
-fn resynchronise<T>(link: &mut Link, instrument: &Instrument, outcome: Result<T, Error>) -> Result<T, Error> {
+pub fn resynchronise<T>(link: &mut Link, instrument: &Instrument, outcome: Result<T, Error>) -> Result<T, Error> {
     match (&outcome, &link.bus.endpoint) {
         // Its replies name their requests, so a late one does no harm. A torn one would put every later frame out of step.
         (Err(Error::Garbled(_)), Endpoint::ModbusTcp(_)) => _ = link.lose(""),

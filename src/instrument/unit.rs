@@ -47,6 +47,8 @@ pub struct Unit<'a> {
     pub watchdog_due: Instant,
     /// Whether it was found to be what its driver expects. `None` until asked, and after losing contact.
     pub identity: Option<Result<(), Error>>,
+    /// Its last answer about its identity was wrong.
+    pub is_doubted: bool,
     pub is_lost: bool,
     failures: u32,
     /// For each channel with a budget: its last value, and when it was changed in the last day.
@@ -65,6 +67,7 @@ impl<'a> Unit<'a> {
             due: now,
             watchdog_due: now,
             identity: None,
+            is_doubted: false,
             is_lost: false,
             failures: 0,
             changes,

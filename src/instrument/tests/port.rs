@@ -56,6 +56,19 @@ fn whatever_is_on_a_reopened_port_is_identified_before_any_write() {
     assert!(device.requests()[0].starts_with(&[1, 3, 0, 3]));
 }
 
+#[test]
+fn a_reply_that_was_meant_for_the_last_daemon_bars_no_safe_command() {
+    let (mut late, mut own) = (Registers::from_1(&[0, 0, 250]), Registers::from_1(&[250, 4000, 77]));
+    let device = Device::serial(Speaks::Rtu, move |request: &[u8], wire: &mut Wire| {
+        wire.send(if wire.turn == 0 { late.rtu(request) } else { own.rtu(request) })
+    });
+    let mut bench = Setup::new(driver(TIMEOUT, &[TWO_REGISTERS, IDENTITY]), &["a.one"]).start(&device);
+    bench.until(|_| !device.requests().is_empty());
+    assert_eq!(bench.order("a.two", |_| Verb::MakeSafe(0.0)), Ok(0.0));
+    bench.reads_only("a.one", 250.0);
+    assert!(bench.contacts("a").is_empty());
+}
+
 // Fault 11.
 #[test]
 fn a_server_that_keeps_hanging_up_is_one_outage_and_is_tried_ever_less_often() {
