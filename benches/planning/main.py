@@ -56,7 +56,7 @@ def own_rates(labharness: str, chat: list[dict[str, str]]) -> tuple[float, float
                 tokens += int(json.loads(model.stdout.readline())["chose"]["tokens"])
             return tokens / (time.perf_counter() - began)
 
-        rate([], [""])
+        rate([{"role": "user", "text": "Load the model."}], [""])
         return rate(chat, [""]), rate(chat, [" a" * (count + 1) for count in range(DECODED_TOKENS)])
 
 

@@ -60,7 +60,9 @@ fn merge_restatements<'m>(steps: Vec<Step<'m>>, outline: &Outline) -> Vec<Step<'
 fn put_conditions_first(steps: &mut [Step], text: &str) {
     let place = |step: &Step| step.arguments.first().and_then(|it| text.find(mark(it.source)));
     let is_a_delay = |step: &Step| {
-        place(step).is_some_and(|at| step.skill.is_a_pause() && pattern!(r"^§ (later|on,)").is_match(&text[at..]))
+        place(step).filter(|_| step.skill.is_a_pause()).is_some_and(|at| {
+            pattern!(r"^§ (later|on,)").is_match(&text[at..]) || pattern!(r"^after $").is_match(&text[..at])
+        })
     };
     steps.sort_by_key(|step| !is_a_delay(step));
     for index in 0..steps.len() {

@@ -23,6 +23,8 @@ const MAX_LINES_PER_CLAUSE: usize = 8;
 /// what the words give no sign of, and needn't be of adding no step, which it can say in several ways.
 const MIN_CONFIDENCE: f32 = 0.4;
 const MIN_UNSUPPORTED_CONFIDENCE: f32 = 0.6;
+/// A clause that calls for two steps divides the model between them, so less is needed where a quantity has one use.
+const MIN_EVIDENT_CONFIDENCE: f32 = 0.25;
 const MIN_IDLE_CONFIDENCE: f32 = 0.15;
 
 /// Puts a question to the model.
@@ -122,11 +124,20 @@ impl<'m> Decoder<'m, '_, '_> {
             Some(Line::Step(skill)) if skill.params.is_empty() && !skill.is_hinted_at(&self.words) => {
                 MIN_UNSUPPORTED_CONFIDENCE
             }
+            Some(Line::Step(skill)) if self.is_the_only_use(skill) => MIN_EVIDENT_CONFIDENCE,
             Some(Line::Step(_)) => MIN_CONFIDENCE,
             Some(Line::Ignore(_)) if !(is_first && is_a_statement()) => MIN_UNSUPPORTED_CONFIDENCE,
             _ => MIN_IDLE_CONFIDENCE,
         };
         line.filter(|_| confidence >= needed).ok_or_else(|| self.unavailable())
+    }
+
+    /// Whether an unused quantity is enough for this skill, and for no other.
+    fn is_the_only_use(&self, skill: &Offer) -> bool {
+        self.draft.unused(self.request).iter().filter(|it| self.seen.contains(&it.source)).any(|unused| {
+            let mut takers = self.menu.skills.iter().filter(|it| it.needs_only(&unused.quantity.unit));
+            takers.next().is_some_and(|it| it.name == skill.name) && takers.next().is_none()
+        })
     }
 
     /// Gives the step its arguments, as far as the request has them, and then gives its line.

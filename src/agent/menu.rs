@@ -183,6 +183,14 @@ impl Offer {
         self.hints_in(words) > 0
     }
 
+    pub(super) fn needs_only(&self, unit: &Unit) -> bool {
+        matches!(&self.params[..], [first, rest @ ..] if first.unit.measures_same_as(unit) && rest.iter().all(|it| !it.required))
+    }
+
+    pub(super) fn is_spelled_out_in(&self, words: &str) -> bool {
+        self.name.split('_').all(|part| shares_a_word(part, words))
+    }
+
     /// How strongly the words point to it.
     pub(super) fn hints_in(&self, words: &str) -> usize {
         2 * shared_words(&self.name, words) + shared_words(&self.description, words)

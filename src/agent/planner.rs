@@ -57,6 +57,7 @@ mod tests {
                 "heat[90.0] off[] wait[3.0] off[]",
             ),
             ("The 80 °C lot gets 90 °C", &["heat(90 °C)\nignore(80 °C)"], "heat[90.0]"),
+            ("90 °C, after 3 s probe it", &["heat(90 °C)", "probe()\nwait(3 s)"], "heat[90.0] wait[3.0] probe[]"),
             ("Probe it at 90 °C", &["probe()\nheat(90 °C)"], "heat[90.0] probe[]"),
             ("A heating test. Go to 90 °C", &["heat(?)", "heat(90 °C)"], "heat[90.0]"),
             ("90 °C under 5 sccm argon", &["heat(90 °C)", "argon(5 sccm)"], "argon[5.0] heat[90.0]"),
@@ -85,6 +86,11 @@ mod tests {
             ("Heat to 70 °C. Use 80 °C", &["heat(70 °C)", "heat(80 °C)"], "whether both"),
             ("Switch off with a reading", &["off()"], "for the reading"),
             ("Heat to 70 °C at a rate of 5", &["heat(70 °C)"], "no clear rate"),
+            ("Heat it for 5 s", &["wait(5 s)"], "may also call for heat"),
+            ("Heat the freshly probed film to 70 °C", &["heat(70 °C)"], "may also call for probe"),
+            ("Heat to 70 °C after a probe", &["pass", "heat(70 °C)"], "for \"after a probe\""),
+            ("The note has 5 sccm and 70 °C", &["ignore(5 sccm)", "heat(70 °C)"], "which of"),
+            ("The tube holds 5 sccm. Stop", &["argon(5 sccm)", "off()"], "description or an order"),
             ("Hello", &["pass"], "doesn't ask for any step"),
         ] {
             let outcome = plan_with(intent, replies);

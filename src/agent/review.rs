@@ -19,6 +19,10 @@ pub fn review(draft: &Draft, menu: &Menu, request: &Request, outline: &Outline) 
     review.no_value_is_missing()?;
     review.no_default_overrides_a_number()?;
     review.no_reading_is_dropped()?;
+    review.no_action_is_dropped()?;
+    review.no_order_hangs_on_nothing()?;
+    review.no_list_is_half_set_aside()?;
+    review.no_description_is_acted_on()?;
     review.nothing_is_set_twice_running()?;
     review.no_time_is_vague()?;
     review.no_range_is_split()?;
@@ -90,6 +94,79 @@ impl Review<'_> {
             }
         }
         Ok(())
+    }
+
+    /// "Warm the plate for 5 min" is more than a wait, and "onto the tared balance" more than a dose.
+    fn no_action_is_dropped(&self) -> Result<(), String> {
+        let Self { draft, menu, request, outline } = *self;
+        let is_taken = |skill: &Offer| draft.steps.iter().any(|step| step.skill.name == skill.name);
+        let only_waits = pattern!(
+            r"\b(wait|hold|held|leav|left|let|sit|soak|rest|stand|paus|delay|dwell|keep|kept|after|giv|allow|settl)"
+        );
+        for own in draft.steps.chunk_by(|a, b| a.clause == b.clause) {
+            let words = request.show(&outline.clauses[own[0].clause].text);
+            let hinted = || menu.skills.iter().filter(|it| !it.is_a_pause() && it.is_hinted_at(&words));
+            let is_more_than_a_wait = own.iter().all(|step| step.skill.is_a_pause())
+                && !only_waits.is_match(&words)
+                && !hinted().any(is_taken);
+            let is_dropped = |skill: &&Offer| match skill.params.is_empty() {
+                true => skill.is_spelled_out_in(&words) && !is_taken(skill),
+                false => is_more_than_a_wait,
+            };
+            if let Some(skill) = hinted().filter(is_dropped).max_by_key(|skill| skill.hints_in(&words)) {
+                return Err(format!(
+                    "\"{words}\" may also call for {}; ask for that as a step of its own, with any value, or leave it out",
+                    skill.name
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    fn no_order_hangs_on_nothing(&self) -> Result<(), String> {
+        let Self { draft, request, outline, .. } = *self;
+        let anchors: Vec<_> = pattern!(r"\b(before|after|prior to|ahead of) ").find_iter(&request.intent).collect();
+        for (index, clause) in outline.clauses.iter().enumerate().filter(|(_, it)| !it.text.is_empty()) {
+            let anchor = anchors.iter().find(|anchor| request.intent[anchor.end()..].starts_with(&clause.text));
+            let is_idle =
+                draft.steps.iter().all(|step| step.clause != index) && self.menu.is_about_a_skill(&clause.text);
+            let drops_a_value = sources(&clause.text).any(|source| draft.set_aside.contains(&source));
+            if let Some(anchor) = anchor.filter(|_| is_idle || drops_a_value) {
+                let words = request.show(&format!("{}{}", anchor.as_str(), clause.text));
+                return Err(format!("no step was found for \"{words}\"; give the steps in their order"));
+            }
+        }
+        Ok(())
+    }
+
+    /// In "the log says 3 mbar and 510 °C", both are background or neither is.
+    fn no_list_is_half_set_aside(&self) -> Result<(), String> {
+        let Self { draft, request, outline, .. } = *self;
+        let is_ignored = |source: &usize| draft.set_aside.contains(source);
+        for list in pattern!(r"§((,|,? and) §)+").find_iter(&request.intent) {
+            let listed: Vec<_> = sources(list.as_str()).filter(|it| !outline.set_aside.contains(it)).collect();
+            if listed.iter().any(is_ignored) && !listed.iter().all(is_ignored) {
+                let words = request.show(list.as_str());
+                return Err(format!("it isn't clear which of \"{words}\" to use; leave out what is only background"));
+            }
+        }
+        Ok(())
+    }
+
+    fn no_description_is_acted_on(&self) -> Result<(), String> {
+        let Self { draft, request, outline, .. } = *self;
+        let description = pattern!(
+            r"\b((is|are|['’]s) (\w+ )?(loaded|filled|charged|rated|marked|labell?ed|good|limited)|contains?|holds|weighs|shows|reads|has|",
+            r"capacity|(currently|already|still|now) (is )?at|is (currently|already|still|now))\b( (with|to|for|at|of|about|around|up to|an?))* §"
+        );
+        let mut descriptions = outline.clauses.iter().flat_map(|clause| description.find_iter(&clause.text));
+        match descriptions.find(|words| sources(words.as_str()).any(|source| draft.owner(source).is_some())) {
+            Some(words) => Err(format!(
+                "\"{}\" may be a description or an order; leave it out, or say what to do with it",
+                request.show(words.as_str())
+            )),
+            None => Ok(()),
+        }
     }
 
     fn nothing_is_set_twice_running(&self) -> Result<(), String> {

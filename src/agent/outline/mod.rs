@@ -36,6 +36,9 @@ pub struct Clause {
 /// The error is a refusal, worded for the caller.
 pub fn outline(request: &Request, menu: &Menu) -> Result<Outline, String> {
     let text = retract::apply(&split::mark_items(&request.intent), request)?;
+    if order::is_intricate(&text) {
+        return Err("its words of order can be read in more than one way; give the steps in their order".into());
+    }
     let (text, repeat) = repeat::extract(&text, request, menu)?;
     let clauses = order::sort(split::pieces(&text, request, menu), request);
     // A guess at any of these would put steps in the wrong order, or run one that was taken back.

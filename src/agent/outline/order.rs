@@ -45,6 +45,15 @@ fn place(text: &str) -> Option<Place> {
     places.into_iter().find(|(_, pattern)| pattern.is_match(&text)).map(|(place, _)| place)
 }
 
+/// One step back in time can be followed. With two, or one in the past's own past, it is unclear what each covers.
+pub fn is_intricate(text: &str) -> bool {
+    let steps_back = pattern!(r"\b(before|prior to|ahead of|preceded|but first)\b").find_iter(text).count();
+    let folded = pattern!(
+        r"\bbefore (and|or) (\w+ )?after\b|\b(that|which) (had|has|have) [^.;]*\b(before|prior|earlier|first)"
+    );
+    steps_back > 1 || folded.is_match(text)
+}
+
 pub fn is_placed(text: &str) -> bool {
     place(text).is_some()
 }

@@ -45,6 +45,14 @@ pub fn mark_items(text: &str) -> String {
 
 pub fn pieces(text: &str, request: &Request, menu: &Menu) -> Vec<Vec<Piece>> {
     let text = pattern!(r"\b(fig|no|approx|incub|temp|ca|e\.g|i\.e|vs|meas|conc)\.\s").replace_all(text, "$1 ");
+    let text = pattern!(r"\b(before|prior to) ((you|we) )?(\w+ ){1,2}(anything|everything)( else)?\b")
+        .replace_all(&text, "before anything");
+    let text = pattern!(r"\bbefore ((you|we) do|doing)( so| that| this| it)?\b(, though)?(?<end>[,.;]|$)")
+        .replace_all(&text, "before that$end");
+    let text = pattern!(r", (after )?having (first|already) ").replace_all(&text, ", but first ");
+    // A purpose asks for nothing.
+    let text = pattern!(r",? so( that)? (i|we) (can|could|know)\b[^.;!?,\u{e000}-\u{e0ff}]*([.;!?]|$)")
+        .replace_all(&text, "$4");
     let sentences = pattern!(r"[.!]+(\s+|$)").split(&text).flat_map(|text| text.split_inclusive("? "));
     sentences.map(|sentence| join_fragments(cut(sentence), request, menu)).filter(|it| !it.is_empty()).collect()
 }
@@ -53,7 +61,7 @@ fn cut(sentence: &str) -> Vec<Piece> {
     let links = pattern!(
         r"(?<then>;|\b(then|afterwards|subsequently|thereafter|whereupon|followed by|(after|following) (that|this|which))\b|, (so|next)\b)",
         r"|(?<plain>\b(an? (\w+ )?while|at once|once more|the following|(before|prior to|ahead of) (that|this|doing so|anything|everything|all)|before you (start|begin)\b,|in between)\b|between § and §|both [^,;]* and)",
-        r"|(?<after>\b(only )?(after|once|when|while|whilst|following|having|upon|as soon as|at the end of|(was|were|is|are|be) preceded by)\b\s)",
+        r"|(?<after>\b(only )?(after|once|when|while|whilst|following|having|upon|as soon as|at the end of|((was|were|is|are|be) )?preceded by)\b\s)",
         r"|(?<before>\b(before|prior to|ahead of)\b)|(?<and>\b(and|but|though)\b)|,"
     );
     let (mut pieces, mut start) = (vec![Piece { text: String::new(), link: Link::Then, also: None }], 0);
@@ -63,9 +71,12 @@ fn cut(sentence: &str) -> Vec<Piece> {
         let kinds = [("then", Link::Then), ("after", Link::After), ("before", Link::Before), ("and", Link::And)];
         let link = kinds.into_iter().find(|(name, _)| found.name(name).is_some()).map_or(Link::Comma, |(_, it)| it);
         // "The tube was then heated" goes on, and so does a bracket.
-        let is_within = found[0].eq_ignore_ascii_case("then")
+        let is_within = pattern!(r"^(then|subsequently|thereafter|afterwards)$").is_match(&found[0])
             && pattern!(r"\b(was|were|is|are|be)\s$|(^|[,;]\s|\sand\s)(the|it) ?(\w+ ){0,3}$")
-                .is_match(&sentence[..span.start]);
+                .is_match(&sentence[..span.start])
+            || found.name("then").is_some()
+                && pattern!(r"^\s*\w+ $").is_match(&sentence[start..span.start])
+                && pattern!(r"^ (the|an?) ").is_match(&sentence[span.end..]);
         if is_within || sentence[..span.start].matches('(').count() > sentence[..span.start].matches(')').count() {
             continue;
         }

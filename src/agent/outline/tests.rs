@@ -32,6 +32,9 @@ fn words_of_order_are_obeyed() {
         ("Heat to 90 C after starting argon at 5 sccm", "starting argon at 5 sccm | Heat to 90 °C"),
         ("Before heating to 90 C, argon at 5 sccm", "argon at 5 sccm | heating to 90 °C"),
         ("Heat to 90 C and switch off after 3 s", "Heat to 90 °C | wait 3 s | switch off"),
+        ("Heat to 90 C. Before you do, though, probe it", "before that, probe it | Heat to 90 °C"),
+        ("Heat to 90 C, but probe it before you touch anything", "probe it before anything | Heat to 90 °C"),
+        ("Heat to 90 C, preceded by argon at 5 sccm", "argon at 5 sccm | Heat to 90 °C"),
         ("Switch off after 3 s at 90 C", "3 s at 90 °C | Switch off"),
         ("Switch off, but not before you wait 3 s", "you wait 3 s | Switch off"),
         (
@@ -76,6 +79,8 @@ fn what_code_cannot_settle_is_refused() {
         ("Heat to 90 C, which precedes the argon", "what is to happen when"),
         ("Argon at 5 sccm, sorry, oxygen at 5 sccm", "takes back"),
         ("Heat to 90 C, but never slower than 2 K/min", "is a bound"),
+        ("Probe it before and after 3 s at 90 C", "more than one way"),
+        ("Switch off, but first wait 3 s, and before that probe it", "more than one way"),
         ("Wait 3 s 5000 times", "only one count"),
     ] {
         assert!(outlined(intent).is_err_and(|why| why.contains(cause)), "{intent}");

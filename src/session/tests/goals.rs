@@ -239,11 +239,12 @@ fn an_unreachable_goal_fails_within_its_budget_and_keeps_its_data() {
 fn each_budget_warns_once_before_it_stops_the_goal_or_the_model() {
     for (from, to, warning, end) in [
         ("rounds = 12", "rounds = 2", "1 of its 2 rounds", "its 2 rounds are used up"),
-        ("time = \"12 h\"", "time = \"150 s\"", "of its 2.5 min", "wouldn't fit in its 2.5 min"),
+        ("time = \"12 h\"", "time = \"3 min\"", "of its 3 min", "wouldn't fit in its 3 min"),
         ("tokens = 4000", "tokens = 170", "90 of its 170 tokens", "leaves the model no tokens"),
     ] {
         let mut it = Experiment::dose(0, 5.0, &[("skills.toml", from, to)]);
-        it.model = Box::new(|_| Some(Ok(Advice { index: 0, confidence: 1.0, tokens: 90 })));
+        // The most cautious move each time, which takes many rounds.
+        it.model = Box::new(|open| Some(Ok(Advice { index: open.moves.len() - 1, confidence: 1.0, tokens: 90 })));
         it.run_until(|it| !it.events("warning").is_empty());
         assert!(!json!(it.lab.mail).to_string().contains(end), "{to}: it stopped as it warned");
         let result = it.finish();
