@@ -4,8 +4,10 @@
 //! cargo bench --bench safety -- idle [TRIPS]      response times, beside a bare loop
 //! cargo bench --bench safety -- loaded [TRIPS]    the same while the model uses every core
 //! cargo bench --bench safety -- soak [MINUTES]    a long task with noise and lost frames
+//! cargo bench --bench safety -- footprint [SECONDS]    start-up, processor and memory
 //! ```
 
+mod footprint;
 #[allow(dead_code, unused_imports, reason = "the tests use more of it")]
 #[path = "../../hil-tests/lab/mod.rs"]
 mod lab;
@@ -23,6 +25,7 @@ fn main() {
         Some("idle") => trips::measure(count(1000), false),
         Some("loaded") => trips::measure(count(1000), true),
         Some("soak") => soak::run(Duration::from_secs(60 * count(30) as u64)),
-        _ => println!("give one of: idle [TRIPS], loaded [TRIPS], soak [MINUTES]"),
+        Some("footprint") => footprint::measure(Duration::from_secs(count(30) as u64)),
+        _ => println!("give one of: idle [TRIPS], loaded [TRIPS], soak [MINUTES], footprint [SECONDS]"),
     }
 }
