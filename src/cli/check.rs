@@ -5,6 +5,7 @@ use std::path::Path;
 use serde_json::json;
 
 use super::output::{Output, table};
+use crate::console::web;
 use crate::daemon::check;
 use crate::daemon::custody::StateFolder;
 use crate::guard::response;
@@ -12,7 +13,8 @@ use crate::site::units::Time;
 use crate::tools;
 
 pub fn run(folder: &Path, output: Output) -> anyhow::Result<()> {
-    let site = match check::load(folder).and_then(|site| check::secrets(&site).and(tools::check(&site)).map(|()| site))
+    let loaded = check::load(folder).and_then(|site| web::check(&site).map(|()| site));
+    let site = match loaded.and_then(|site| check::secrets(&site).and(tools::check(&site)).map(|()| site))
     {
         Ok(site) => site,
         Err(error) if output.is_json => {

@@ -1,6 +1,7 @@
 //! `labharness init`: writes a site that is ready to run.
 
 use std::fs;
+use std::net::{SocketAddr, TcpListener};
 use std::path::Path;
 
 use anyhow::{Context, anyhow, bail};
@@ -11,6 +12,7 @@ use crate::hcp::PeerId;
 use crate::site::broker::BrokerUrl;
 use crate::site::config::MAX_SPEED;
 use crate::site::example::{self, Choices};
+use crate::site::web::DEFAULT_LISTEN;
 use crate::site::{Files, MAIN_FILE};
 use crate::{files, store};
 
@@ -82,7 +84,10 @@ pub fn write(folder: &Path, Args { rig, simulated, speed, broker, callee, caller
         broker_url: broker.as_deref().map(without_password),
         callers,
     };
-    let texts = example::texts(&choices).map_err(|fault| anyhow!(fault))?;
+    let mut texts = example::texts(&choices).map_err(|fault| anyhow!(fault))?;
+    if simulated && let (Some(main), Some(free)) = (texts.get_mut(MAIN_FILE), free_address()) {
+        *main = main.replace(&format!("\"{DEFAULT_LISTEN}\""), &format!("\"{free}\"")).into();
+    }
     check::load_for_safety(Files::from_texts(folder, texts.clone()))?;
 
     let secrets = [example::DATA_KEY_FILE, example::PASSWORD_FILE];
@@ -108,6 +113,12 @@ pub fn write(folder: &Path, Args { rig, simulated, speed, broker, callee, caller
     write_all().with_context(|| {
         format!("can't write the site {}; choose a folder that you may write to, with --site", folder.display())
     })
+}
+
+/// Its port is below those that the system hands out, so it is likely to stay free.
+fn free_address() -> Option<SocketAddr> {
+    let mut addresses = (0..100).map(|_| SocketAddr::new(DEFAULT_LISTEN.ip(), fastrand::u16(20_000..32_000)));
+    addresses.find(|address| TcpListener::bind(address).is_ok())
 }
 
 fn without_password(url: &str) -> String {

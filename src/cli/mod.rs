@@ -20,6 +20,7 @@ mod run;
 mod sim;
 mod stop;
 mod tools;
+mod user;
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -60,6 +61,9 @@ enum Command {
     /// Set RabbitMQ up for this box and its callers
     #[command(subcommand)]
     Broker(broker::Command),
+    /// Manage the web console's accounts
+    #[command(subcommand)]
+    User(user::Command),
     /// Manage the local model
     #[command(subcommand)]
     Model(ModelCommand),
@@ -206,6 +210,7 @@ fn run(Cli { site: chosen, command, .. }: Cli, output: Output) -> anyhow::Result
                 model::pull(&Cache::from_env().with_model(model.as_ref()), model::PullOptions { from, runtime })?;
             output.report(&pulled, || format!("{} is ready in {}", pulled.source, pulled.folder.display()))
         }
+        Command::User(command) => user::run(site, command, output),
         Command::Tools => tools::run(site, output),
         Command::KeepToolServer => match crate::tools::keep()? {},
         Command::Sim { command } => sim::run(site, command, output),

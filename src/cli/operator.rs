@@ -104,6 +104,11 @@ fn describe(status: &Status, command: &str) -> Result<String, std::fmt::Error> {
     for (caller, count) in &status.desk.undelivered {
         writeln!(text, "Messages kept for {caller}: {count}")?;
     }
+    match status.web.as_ref().map(|web| (&web.url, &web.problem)) {
+        Some((_, Some(problem))) => writeln!(text, "The web console isn't available: {}", inline(problem))?,
+        Some((Some(url), _)) => writeln!(text, "Web console: {url}")?,
+        _ => {}
+    }
     let storage = &status.desk.storage;
     if storage.room != Room::Ample {
         writeln!(text, "The disk has only {} free, so new tasks are refused", Size(storage.free_bytes))?;

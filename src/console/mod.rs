@@ -3,6 +3,7 @@
 //! The kernel says which user is at the other end, and that user is the named operator.
 
 mod status;
+pub mod web;
 
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::os::unix::fs::PermissionsExt;
@@ -39,6 +40,19 @@ pub enum Request {
     Try {
         task: serde_json::Map<String, Value>,
     },
+    /// Answered when the task has been taken in, with its `session_id`.
+    Submit {
+        task: serde_json::Map<String, Value>,
+    },
+    /// Like `Operate`, but refused unless the session still asks the question with this digest.
+    Answer {
+        verb: Verb,
+        session: Uuid,
+        digest: String,
+    },
+    DataClasses {
+        sessions: Vec<Uuid>,
+    },
     Operate {
         verb: Verb,
         id: String,
@@ -63,6 +77,8 @@ pub struct Peer {
     pub name: String,
     /// Root, or the user that this process runs as.
     pub is_owner: bool,
+    /// A web user, whose role the web console has checked.
+    pub is_vouched_for: bool,
 }
 
 impl Peer {
@@ -72,7 +88,7 @@ impl Peer {
 
     fn of(uid: Uid) -> Self {
         let name = User::from_uid(uid).ok().flatten().map_or_else(|| format!("uid {uid}"), |user| user.name);
-        Self { name, is_owner: uid.is_root() || uid == Uid::effective() }
+        Self { name, is_owner: uid.is_root() || uid == Uid::effective(), is_vouched_for: false }
     }
 }
 

@@ -9,6 +9,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
+use super::web;
 use crate::guard::{Activity, Snapshot, Trip};
 use crate::hcp::{Mode, PeerId};
 use crate::session::{Room, View};
@@ -20,6 +21,8 @@ use crate::site::rig::Channel;
 pub struct Status {
     pub callee: String,
     pub simulated: bool,
+    /// `None` on a site without `[web]`.
+    pub web: Option<web::Standing>,
     /// The first cause comes first.
     pub latched: Vec<String>,
     pub trips: Vec<Trip>,
@@ -89,6 +92,7 @@ impl Status {
         Self {
             callee: site.config.callee.to_string(),
             simulated: site.is_simulated(),
+            web: None,
             latched: snapshot.latched.iter().map(|trip| trip.name.clone()).collect(),
             trips: snapshot.latched.clone(),
             guard: snapshot.activity,
@@ -104,7 +108,7 @@ impl Status {
         self.readings.clear();
         self.trips.iter_mut().for_each(|trip| trip.evidence = String::from("ask an operator for the details").into());
         for session in &mut self.desk.sessions {
-            (session.intent, session.plan) = Default::default();
+            (session.intent, session.plan, session.question) = Default::default();
         }
     }
 }

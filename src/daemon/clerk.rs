@@ -53,6 +53,8 @@ pub enum Event {
 
 /// What an operator asks of the clerk.
 pub enum Errand {
+    Answer { verb: Verb, session: Uuid, digest: String },
+    DataClasses { sessions: Vec<Uuid> },
     Operate { verb: Verb, id: String },
     Artifact { session: Uuid, name: String },
     Forget { session: Uuid },
@@ -199,6 +201,8 @@ impl Clerk {
     fn run_errand(&mut self, errand: Errand, by: &str) -> Result<Reply, store::Error> {
         let registry = &mut self.registry;
         Ok(match errand {
+            Errand::Answer { verb, session, digest } => registry.answer(verb, session, &digest, by)?,
+            Errand::DataClasses { sessions } => registry.data_classes(&sessions),
             Errand::Operate { verb, id } => registry.operate(verb, &id, by)?.map(Into::into),
             Errand::Artifact { session, name } => registry.artifact(session, &name, by)?,
             Errand::Forget { session } => registry.forget(session, by)?.inspect(|_| self.must_rewrite = true),

@@ -35,6 +35,10 @@ impl StateFolder {
         self.path("control.sock")
     }
 
+    pub fn accounts(&self) -> PathBuf {
+        self.path("accounts.json")
+    }
+
     pub fn audit_log(&self) -> PathBuf {
         self.path("audit.jsonl")
     }

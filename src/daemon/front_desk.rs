@@ -3,11 +3,12 @@
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
+use arc_swap::ArcSwap;
 use serde_json::json;
 
 use super::clerk::{Errand, Event};
 use crate::caller;
-use crate::console::{self, Desk, Peer, Reply, Request, Status};
+use crate::console::{self, Desk, Peer, Reply, Request, Status, web};
 use crate::guard::{self, Activity, Guard};
 use crate::hcp::{Envelope, PeerId};
 use crate::site::Site;
@@ -21,11 +22,13 @@ pub struct FrontDesk {
     pub site: Arc<Site>,
     pub guard: Guard,
     pub events: mpsc::Sender<Event>,
+    pub web: Arc<ArcSwap<web::Standing>>,
 }
 
 impl FrontDesk {
     pub fn answer(&self, request: Request, peer: &Peer) -> Reply {
         let (by, is_operator) = (peer.name.clone(), peer.is_owner || self.site.config.operators.contains(&peer.name));
+        let is_operator = is_operator || peer.is_vouched_for;
         match request {
             Request::Ping | Request::Estop => emergency_desk(Some(&self.guard), &request, peer),
             Request::Status => {
@@ -33,6 +36,7 @@ impl FrontDesk {
                     .ask_clerk(Event::Desk, STATUS_PATIENCE)
                     .unwrap_or_else(|problem| Desk { problem: Some(problem), ..Desk::default() });
                 let mut status = Status::new(&self.site, &self.guard.snapshot(), desk);
+                status.web = self.site.config.web.as_ref().map(|_| web::Standing::clone(&self.web.load()));
                 if !is_operator {
                     status.redact();
                 }
@@ -48,6 +52,9 @@ impl FrontDesk {
                 Ok(console::describe_value(channel, &value.ok_or("the read gave nothing")?))
             }
             Request::Try { task } => self.try_task(task.into(), by),
+            Request::Submit { task } => self.submit(task.into(), by),
+            Request::Answer { verb, session, digest } => self.send_clerk(Errand::Answer { verb, session, digest }, by),
+            Request::DataClasses { sessions } => self.send_clerk(Errand::DataClasses { sessions }, by),
             Request::Reset => self.reset(&by),
             Request::Operate { verb, id } => self.send_clerk(Errand::Operate { verb, id }, by),
             Request::Artifact { session, name } => self.send_clerk(Errand::Artifact { session, name }, by),
@@ -90,6 +97,20 @@ impl FrontDesk {
             }
         }
         Err("the daemon dropped it, or is stopping; see `labharness status`".into())
+    }
+
+    fn submit(&self, task: serde_json::Value, by: String) -> Reply {
+        let (command, (listener, messages)) = (caller::submission(&PeerId::local(), task), mpsc::channel());
+        let _ = self.events.send(Event::Local { body: json!(command).to_string().into(), by, listener });
+        // The clerk works in order, so by its next answer it has said all that it has to say at once.
+        self.ask_clerk(Event::Desk, PATIENCE).map_err(|fault| format!("{fault}. The task may yet be taken in"))?;
+        let reply = messages.try_iter().filter(|it| it.payload["in_reply_to"] == command.message_id).last();
+        let Envelope { kind, session_id, payload, .. } = reply.ok_or("the daemon didn't take it in; try again later")?;
+        let why = |key: &str| payload[key].as_str().unwrap_or_default();
+        match kind.as_str() {
+            "task_rejected" => Err(format!("rejected ({}): {}", why("reason_code"), why("reason_message"))),
+            _ => Ok(json!({"session_id": session_id})),
+        }
     }
 
     fn send_clerk(&self, errand: Errand, by: String) -> Reply {

@@ -8,7 +8,9 @@
 //! | tools | the MCP servers' processes |
 //! | broker | the AMQP connections |
 //! | console | the control socket |
+//! | web | the web console's connections |
 
+mod answers;
 mod archive;
 pub mod backup;
 pub mod check;
@@ -77,7 +79,11 @@ impl Daemon {
         let unheard = Arc::new(AtomicU32::new(0));
         let staff = || {
             // First, so that an e-stop reaches this guard however long the store takes to open.
-            let desk = FrontDesk { site: site.clone(), guard: guard.clone(), events: events.clone() };
+            let desk =
+                FrontDesk { site: site.clone(), guard: guard.clone(), events: events.clone(), web: Arc::default() };
+            let desk = Arc::new(desk);
+            let (for_web, accounts) = (desk.clone(), custody.state.accounts());
+            console::web::start(site.clone(), accounts, desk.web.clone(), move |it, peer| for_web.answer(it, peer));
             console::serve(&custody.state.socket(), move |request, peer| desk.answer(request, peer))
                 .context("can't open the control socket")?;
             custody.state.remember(&site)?;

@@ -18,6 +18,7 @@ mod load;
 mod moment;
 mod operator;
 mod plot;
+mod question;
 mod queue;
 mod readings;
 mod record;

@@ -11,6 +11,7 @@ use super::schedule::Unattended;
 use super::storage::Storage;
 use super::tools::Server;
 use super::units::Time;
+use super::web::Web;
 use super::{Error, Place};
 use crate::hcp::{PeerId, Risk};
 
@@ -31,6 +32,7 @@ pub struct Config {
     pub files: FileNames,
     pub broker: Option<Broker>,
     pub simulation: Option<Simulation>,
+    pub web: Option<Web>,
     pub unattended: Option<Unattended>,
     #[serde(default)]
     pub limits: Limits,

@@ -8,6 +8,7 @@ use include_dir::{Dir, include_dir};
 
 use super::MAIN_FILE;
 use super::bus::SIMULATED_PORTS;
+use super::web::DEFAULT_LISTEN;
 use crate::hcp::PeerId;
 
 static RIGS: Dir = include_dir!("$CARGO_MANIFEST_DIR/rigs");
@@ -87,6 +88,8 @@ fn main_file(Choices { rig, callee, speed, broker_url, callers }: &Choices) -> S
     if let Some(speed) = speed {
         table("simulation", format!("rig = \"{rig}\"\nspeed = {speed:?}\nconfirms_loading = true"));
     }
+    let advice = "# The web console. Add its accounts with `labharness user add NAME`; docs/console.md says more.";
+    table("web", format!("{advice}\nlisten = \"{DEFAULT_LISTEN}\""));
     let rights = format!(
         "capabilities = [\"*\"]\nmax_risk = \"{}\"\nmax_duration = \"72 h\"",
         if speed.is_some() { "R5" } else { "R4" }

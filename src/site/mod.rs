@@ -20,6 +20,7 @@ mod source;
 pub mod storage;
 pub mod tools;
 pub mod units;
+pub mod web;
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};

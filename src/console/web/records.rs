@@ -1,0 +1,106 @@
+//! Past tasks: their list, plots and files. A viewer gets nothing of a T3 or T4 task but that it ran.
+
+use std::sync::Arc;
+
+use axum::body::Bytes;
+use axum::extract::{Path, Query, State};
+use axum::http::header;
+use axum::response::IntoResponse;
+use jiff::Timestamp;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tokio::sync::OwnedSemaphorePermit;
+use uuid::Uuid;
+
+use super::Console;
+use super::accounts::Role;
+use super::door::Viewer;
+use super::fault::{Fault, Outcome, reply};
+use super::logins::Login;
+use crate::console::Request;
+use crate::hcp::DataClass;
+
+#[derive(Deserialize)]
+pub struct Search {
+    #[serde(default)]
+    search: String,
+    before: Option<Timestamp>,
+}
+
+pub async fn history(State(console): State<Arc<Console>>, Viewer(login): Viewer, Query(query): Query<Search>) -> Outcome {
+    let own = console.clone();
+    console.lanes.records.run(move || list(&own, &login, query)).await
+}
+
+fn list(console: &Console, login: &Login, Search { search, before }: Search) -> Outcome {
+    let is_search = !search.trim().is_empty();
+    let mut page = console.ask_as(login, Request::History { search, before })?;
+    let tasks: Vec<Value> = serde_json::from_value(page["tasks"].take())?;
+    let ids = tasks.iter().map(|task| Uuid::deserialize(&task["session_id"])).collect::<Result<_, _>>()?;
+    let shown = tasks.into_iter().zip(may_see(console, login, ids)?).filter_map(|(task, may_see)| match may_see {
+        true => Some(task),
+        // That it matches would give its words away.
+        false if is_search => None,
+        false => {
+            let open = ["session_id", "closed_at", "final_state", "caller", "capability"];
+            let open = open.map(|key| (key, task[key].clone()));
+            Some(open.into_iter().chain([("intent", json!("")), ("files", json!([])), ("withheld", json!(true))]).collect())
+        }
+    });
+    let tasks: Vec<_> = shown.collect();
+    Ok(reply(json!({"more": page["more"] == true && !tasks.is_empty(), "tasks": tasks})))
+}
+
+/// A task whose class is unknown counts as secret.
+fn may_see(console: &Console, login: &Login, sessions: Vec<Uuid>) -> Outcome<Vec<bool>> {
+    if login.account.role == Role::Operator {
+        return Ok(vec![true; sessions.len()]);
+    }
+    let classes: Vec<Option<DataClass>> =
+        serde_json::from_value(console.ask_as(login, Request::DataClasses { sessions })?)?;
+    Ok(classes.into_iter().map(|class| class.is_some_and(|class| !class.is_secret())).collect())
+}
+
+fn read(console: &Console, login: &Login, session: Uuid, request: Request) -> Outcome<Value> {
+    if may_see(console, login, vec![session])? != [true] {
+        return Err(Fault::forbidden("only operators may see this task's data"));
+    }
+    console.ask_as(login, request)
+}
+
+pub async fn plot(State(console): State<Arc<Console>>, Viewer(login): Viewer, Path(session): Path<Uuid>) -> Outcome {
+    let own = console.clone();
+    console.lanes.records.run(move || read(&own, &login, session, Request::Plot { session }).map(reply)).await
+}
+
+/// It keeps its place in the lane until it has been sent, which bounds the memory that slow clients can hold.
+struct Download {
+    contents: String,
+    _place: OwnedSemaphorePermit,
+}
+
+impl AsRef<[u8]> for Download {
+    fn as_ref(&self) -> &[u8] {
+        self.contents.as_bytes()
+    }
+}
+
+/// Always an attachment, of no type and sandboxed, so that a report or an SVG can't run in the console's origin.
+pub async fn download(
+    State(console): State<Arc<Console>>,
+    Viewer(login): Viewer,
+    Path((session, name)): Path<(Uuid, String)>,
+) -> Outcome {
+    let plain = name.replace(|c: char| !c.is_ascii_alphanumeric() && !".-_".contains(c), "_");
+    let headers = [
+        (header::CONTENT_TYPE, "application/octet-stream".into()),
+        (header::CONTENT_DISPOSITION, format!("attachment; filename=\"{:.8}-{plain}\"", session.to_string())),
+        (header::CONTENT_SECURITY_POLICY, "default-src 'none'; sandbox".into()),
+    ];
+    let own = console.clone();
+    let work = move |_place| {
+        let contents = serde_json::from_value(read(&own, &login, session, Request::Artifact { session, name })?)?;
+        Ok((headers, Bytes::from_owner(Download { contents, _place })).into_response())
+    };
+    console.lanes.downloads.run_holding(work).await
+}
