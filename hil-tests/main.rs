@@ -19,3 +19,4 @@ mod proof;
 mod protocol;
 mod stored_data;
 mod third_party;
+mod web;
