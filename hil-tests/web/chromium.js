@@ -6,15 +6,21 @@ import { chromium } from "playwright-core";
 
 export const SIZES = { desktop: { width: 1440, height: 900 }, tablet: { width: 820, height: 1180 } };
 
-export async function launch() {
+export async function launch(url) {
   const onPath = process.env.PATH.split(delimiter).map((folder) => join(folder, "chromium"));
   const executablePath = process.env.CHROMIUM ?? onPath.find(existsSync);
   if (!executablePath) throw new Error("there is no `chromium` on PATH; install it, or set CHROMIUM");
-  const args = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update", "--disable-sync"];
+  const args = [
+    "--disable-gpu",
+    "--disable-quic",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+  ];
   const browser = await chromium.launch({ executablePath, args });
   const page = await browser.newPage({ viewport: SIZES.desktop, hasTouch: true, locale: "en-GB" });
   page.setDefaultTimeout(Number(process.env.CONSOLE_PATIENCE_MS ?? 120_000));
-  await page.goto(process.env.CONSOLE_URL);
+  await page.goto(url);
   return { browser, page };
 }
 

@@ -6,8 +6,8 @@ import { readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { SIZES, launch, logIn } from "./chromium.js";
 
-const { LABHARNESS, SITE, DAEMON_ID, LABHARNESS_SCREENSHOTS } = process.env;
-const { browser, page } = await launch();
+const { CONSOLE_URL, LABHARNESS, SITE, DAEMON_ID, LABHARNESS_SCREENSHOTS } = process.env;
+const { browser, page } = await launch(CONSOLE_URL);
 const faults = [];
 page.on("pageerror", (fault) => faults.push(fault.stack));
 page.on("console", (line) => /Content Security|Trusted/.test(line.text()) && faults.push(line.text()));
@@ -19,7 +19,11 @@ const follow = (name) => page.getByRole("link", { name, exact: true }).first().t
 const see = (text) => page.getByText(text).first().waitFor();
 const verdict = (text) => page.locator("#verdict").getByText(text).waitFor();
 const reading = (name) => page.locator(".legend li", { hasText: name }).locator(".value");
-const picture = () => page.getByLabel("Plot in °C", { exact: true }).locator("canvas").evaluate((it) => it.toDataURL());
+const picture = () =>
+  page
+    .getByLabel("Plot in °C", { exact: true })
+    .locator("canvas")
+    .evaluate((it) => it.toDataURL());
 
 /** As another caller on the box would. */
 function submit(capability, intent, steps) {
@@ -37,7 +41,9 @@ async function inspect(name) {
     const flaws = await page.evaluate(() => {
       const targets = [...document.querySelectorAll("button, a, input, select, summary")];
       const small = targets.filter((it) => it.checkVisibility() && it.getBoundingClientRect().height < 44);
-      const wide = [...document.querySelectorAll("header, main, .panel")].filter((it) => it.scrollWidth > it.clientWidth);
+      const wide = [...document.querySelectorAll("header, main, .panel")].filter(
+        (it) => it.scrollWidth > it.clientWidth,
+      );
       return [...small, ...wide].map((it) => `${it.tagName} ${it.textContent.slice(0, 40)}`);
     });
     if (LABHARNESS_SCREENSHOTS) await page.screenshot({ path: join(LABHARNESS_SCREENSHOTS, `${name}-${size}.png`) });
@@ -85,7 +91,9 @@ const scenarios = {
 
     await verdict("May be live: heat");
     const before = await picture();
-    await reading("furnace.temperature").getByText(/^[2-6]\d\d(\.\d+)? °C$/).waitFor();
+    await reading("furnace.temperature")
+      .getByText(/^[2-6]\d\d(\.\d+)? °C$/)
+      .waitFor();
     assert.notEqual(await picture(), before);
     await see("held for");
     await page.reload();
@@ -180,7 +188,10 @@ const scenarios = {
       assert.equal(await page.locator("img, #own, body script").count(), 0);
       await inspect("markup");
     };
-    submit("furnace-process", intent, [{ skill: "heat_furnace", args: { temperature: 100 } }, { skill: "wait", args: { duration: 36000 } }]);
+    submit("furnace-process", intent, [
+      { skill: "heat_furnace", args: { temperature: 100 } },
+      { skill: "wait", args: { duration: 36000 } },
+    ]);
     await logIn(page);
     await check("main");
     await press("Review…");

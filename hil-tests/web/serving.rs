@@ -1,7 +1,9 @@
 //! The listener: its port, TLS, its limits, and the e-stop's way past everything else.
 
 use std::fs::File;
+use std::io::Write;
 use std::net::TcpListener;
+use std::os::unix::fs::OpenOptionsExt;
 use std::process::Command;
 
 use nix::sys::stat::Mode;
@@ -9,7 +11,7 @@ use serde_json::json;
 
 use super::client::Client;
 use super::{Console, PASSWORD, listen_line};
-use crate::lab::{READ, Site, steps, until};
+use crate::lab::{ARGON, LONG_HOLD, Site, steps, until};
 
 const TLS: &str = "certificate_file = \"web.crt\"\nkey_file = \"web.key\"";
 
@@ -96,15 +98,15 @@ fn large_malformed_and_slow_requests_are_turned_away() {
 fn the_estop_passes_idle_connections_waiting_logins_and_a_stuck_store() {
     let console = Console::start();
     let (site, operator) = (&console.site, console.logged_in("operator"));
-    let session = operator.submit(steps(&[READ]));
-    until("the task to end", || (site.json(&["status"])["sessions"] == json!([])).then_some(()));
-    // Reading a pipe that nobody writes to hangs, as a dying disk does.
-    let pipe = site.path(&format!("state/sessions/{session}/stuck.csv"));
-    std::fs::create_dir_all(pipe.parent().unwrap()).unwrap();
+    let session = operator.submit(steps(&[ARGON, LONG_HOLD]));
+    let (samples, pipe) = (site.path(&format!("state/sessions/{session}/samples.csv")), site.path("pipe"));
+    until("the first sample", || samples.exists().then_some(()));
+    // Writing to a full pipe hangs, as writing to a dying disk does.
     nix::unistd::mkfifo(&pipe, Mode::S_IRWXU).unwrap();
+    let mut full = File::options().read(true).write(true).custom_flags(nix::libc::O_NONBLOCK).open(&pipe).unwrap();
+    while full.write(&[b'\n'; 4096]).is_ok() {}
+    std::fs::rename(&pipe, samples).unwrap();
     let begin = |method, path: &str, body: &str| operator.begin(&operator.request(method, path, body));
-    let _download = begin("GET", &format!("/api/tasks/{session}/files/stuck.csv"), "");
-    let _never_written = File::options().write(true).open(&pipe).unwrap();
     operator.status_when("the store to be stuck", |status| status["problem"].is_string());
 
     let pause = json!({"verb": "pause", "session": session}).to_string();

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::http::StatusCode;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
+use tokio::sync::{Semaphore, oneshot};
 
 use super::fault::{Fault, Outcome};
 
@@ -44,20 +44,15 @@ impl Lane {
 
     /// The work is finished, and keeps its place until then, even if the client goes away.
     pub async fn run<T: Send + 'static>(&self, work: impl FnOnce() -> Outcome<T> + Send + 'static) -> Outcome<T> {
-        self.run_holding(|_place| work()).await
-    }
-
-    /// For work whose result should keep its place.
-    pub async fn run_holding<T: Send + 'static>(
-        &self,
-        work: impl FnOnce(OwnedSemaphorePermit) -> Outcome<T> + Send + 'static,
-    ) -> Outcome<T> {
         let Ok(Ok(place)) = tokio::time::timeout(PATIENCE, self.places.clone().acquire_owned()).await else {
             return Err(Fault::new(StatusCode::SERVICE_UNAVAILABLE, self.when_full));
         };
         let (done, outcome) = oneshot::channel();
         // A thread that can't start drops `done`, as does one that panics.
-        let _ = std::thread::Builder::new().name("web errand".into()).spawn(move || done.send(work(place)).is_ok());
+        let _ = std::thread::Builder::new().name("web errand".into()).spawn(move || {
+ let _place = place;
+ let _ = done.send(work());
+});
         let lost = |_| Fault::new(StatusCode::INTERNAL_SERVER_ERROR, "the console failed at this; see the daemon's log");
         outcome.await.map_err(lost)?
     }

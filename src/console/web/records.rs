@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use axum::body::Bytes;
+use axum::body::Body;
 use axum::extract::{Path, Query, State};
 use axum::http::header;
 use axum::response::IntoResponse;
+use futures_util::{StreamExt, stream};
 use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use tokio::sync::OwnedSemaphorePermit;
 use uuid::Uuid;
 
 use super::Console;
@@ -17,7 +17,7 @@ use super::accounts::Role;
 use super::door::Viewer;
 use super::fault::{Fault, Outcome, reply};
 use super::logins::Login;
-use crate::console::Request;
+use crate::console::{Piece, Request};
 use crate::hcp::DataClass;
 
 #[derive(Deserialize)]
@@ -73,18 +73,6 @@ pub async fn plot(State(console): State<Arc<Console>>, Viewer(login): Viewer, Pa
     console.lanes.records.run(move || read(&own, &login, session, Request::Plot { session }).map(reply)).await
 }
 
-/// It keeps its place in the lane until it has been sent, which bounds the memory that slow clients can hold.
-struct Download {
-    contents: String,
-    _place: OwnedSemaphorePermit,
-}
-
-impl AsRef<[u8]> for Download {
-    fn as_ref(&self) -> &[u8] {
-        self.contents.as_bytes()
-    }
-}
-
 /// Always an attachment, of no type and sandboxed, so that a report or an SVG can't run in the console's origin.
 pub async fn download(
     State(console): State<Arc<Console>>,
@@ -97,10 +85,21 @@ pub async fn download(
         (header::CONTENT_DISPOSITION, format!("attachment; filename=\"{:.8}-{plain}\"", session.to_string())),
         (header::CONTENT_SECURITY_POLICY, "default-src 'none'; sandbox".into()),
     ];
-    let own = console.clone();
-    let work = move |_place| {
-        let contents = serde_json::from_value(read(&own, &login, session, Request::Artifact { session, name })?)?;
-        Ok((headers, Bytes::from_owner(Download { contents, _place })).into_response())
+    let piece_from = move |from| {
+        let (console, login, name) = (console.clone(), login.clone(), name.clone());
+        async move {
+            let (own, request) = (console.clone(), Request::Download { session, name, from });
+            console.lanes.downloads.run(move || Ok(serde_json::from_value(read(&own, &login, session, request)?)?)).await
+        }
     };
-    console.lanes.downloads.run_holding(work).await
+    let Piece { text, next } = piece_from(0).await?;
+    // A piece is fetched only as the last is sent, which bounds the memory. A failure cuts the download off, visibly.
+    let rest = stream::try_unfold(next, move |next| {
+        let piece = next.map(&piece_from);
+        async move {
+            let Some(piece) = piece else { return Ok::<_, String>(None) };
+            piece.await.map(|Piece { text, next }| Some((text, next))).map_err(|Fault(_, why)| why)
+        }
+    });
+    Ok((headers, Body::from_stream(stream::iter([Ok(text)]).chain(rest))).into_response())
 }

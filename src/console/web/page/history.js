@@ -19,7 +19,9 @@ const MAIN_FILES = { "report.html": "Report", "samples.csv": "Samples (CSV)", "r
 function downloads({ session_id, files }, names) {
   const href = (/** @type {string} */ name) => `api/tasks/${session_id}/files/${encodeURIComponent(name)}`;
   const offered = names.filter((name) => files.includes(name));
-  return offered.map((name) => Object.assign(link(MAIN_FILES[name] ?? name, href(name), "button download"), { download: "" }));
+  return offered.map((name) =>
+    Object.assign(link(MAIN_FILES[name] ?? name, href(name), "button download"), { download: "" }),
+  );
 }
 
 /**
@@ -84,7 +86,11 @@ export function history() {
  * @returns {Screen}
  */
 export function taskRecord(rig, id) {
-  const [about, trouble, run] = [make("div"), make("div", "", make("p", "quiet", "Loading…")), plots(rig, "The whole run")];
+  const [about, trouble, run] = [
+    make("div"),
+    make("div", "", make("p", "quiet", "Loading…")),
+    plots(rig, "The whole run"),
+  ];
   let isOpen = true;
   run.node.hidden = true;
 
@@ -100,14 +106,24 @@ export function taskRecord(rig, id) {
     const live = feed.seen?.status.sessions.find((it) => it.session_id === id);
     if (live) {
       const asOf = make("p", "grow", `This task is live. The plots are as of ${words.moment(Date.now())}.`);
-      fill(about, make("article", "card stack", byline(live), quote(live.intent), make("div", "row", asOf, button("Refresh", "", load))));
+      fill(
+        about,
+        make(
+          "article",
+          "card stack",
+          byline(live),
+          quote(live.intent),
+          make("div", "row", asOf, button("Refresh", "", load)),
+        ),
+      );
       return;
     }
     /** @type {{tasks: PastTask[]}} */
     const { tasks } = await get(`history?search=${id}`);
     fill(about, ...tasks.filter((it) => it.session_id === id).map((it) => card(it, downloads(it, it.files))));
   };
-  const load = () => Promise.all([loadPlot(), loadAbout()]).catch((fault) => fill(trouble, make("p", "note bad", explain(fault))));
+  const load = () =>
+    Promise.all([loadPlot(), loadAbout()]).catch((fault) => fill(trouble, make("p", "note bad", explain(fault))));
 
   let hasLoaded = false;
   return {

@@ -10,9 +10,15 @@ import { explain, field, fill, make } from "./dom.js";
  * @returns {Screen}
  */
 export function loginScreen(wasCutOff) {
-  const name = Object.assign(make("input"), { required: true, autocomplete: "username", autocapitalize: "none", spellcheck: false });
+  const name = Object.assign(make("input"), {
+    required: true,
+    autocomplete: "username",
+    autocapitalize: "none",
+    spellcheck: false,
+  });
   const password = Object.assign(make("input"), { required: true, autocomplete: "current-password", type: "password" });
-  const ended = "Your login has ended, or the daemon has restarted. This page isn't watching the rig until you log in again.";
+  const ended =
+    "Your login has ended, or the daemon has restarted. This page isn't watching the rig until you log in again.";
   const trouble = Object.assign(make("div", "", wasCutOff && make("p", "note warn", ended)), { role: "alert" });
   const submit = make("button", "primary", "Log in");
   const form = make(

@@ -36,7 +36,14 @@ function route() {
     Object.assign(link(label, `#/${to}`, ""), { ariaCurrent: to === place ? "page" : null });
   const logOut = button("Log out", "plain", () => post("logout", {}).then(() => become(null)));
   const who = make("span", "who", login.user.name, make("small", "", login.user.role));
-  fill(part("tabs"), tab("Overview", ""), isOperator() && tab("New task", "new"), tab("History", "history"), who, logOut);
+  fill(
+    part("tabs"),
+    tab("Overview", ""),
+    isOperator() && tab("New task", "new"),
+    tab("History", "history"),
+    who,
+    logOut,
+  );
   if (place === "new" && isOperator()) show(newTask(rig));
   else if (place === "history") show(history());
   else if (place === "task" && /^[0-9a-f-]{36}$/.test(id)) show(taskRecord(rig, id));

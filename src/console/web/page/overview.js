@@ -17,7 +17,12 @@ function alarmCard({ id, message, since, acknowledged_by }) {
   return make(
     "article",
     `card alarm row spread ${acknowledged_by ? "" : "urgent"}`,
-    make("div", "grow", make("p", "", sentence(message)), make("p", "quiet", `Alarm since ${words.moment(since)}${by}`)),
+    make(
+      "div",
+      "grow",
+      make("p", "", sentence(message)),
+      make("p", "quiet", `Alarm since ${words.moment(since)}${by}`),
+    ),
     !acknowledged_by && isOperator() && button("Acknowledge", "acts", acknowledge),
   );
 }
@@ -41,7 +46,9 @@ function sessionCard(session) {
     !["running", "waiting for an operator's approval"].includes(session.activity) &&
       make("p", wanted ? "prompt" : "", sentence(session.activity)),
     byline(session),
-    isWithheld(session) ? make("p", "quiet", "Only operators may see this task's words and data.") : quote(session.intent),
+    isWithheld(session)
+      ? make("p", "quiet", "Only operators may see this task's words and data.")
+      : quote(session.intent),
     !wanted && steps(plan, step),
     !wanted && make("p", "quiet", sentence(progress.filter(Boolean).join(", ")), held),
     make(
@@ -77,7 +84,10 @@ export function overview(rig) {
     const { sessions, readings } = status;
     const steady = sessions.map((session) => ({ ...session, held_s: 0 }));
     const [waiting, others] = [steady.filter((it) => it.waiting_for), steady.filter((it) => !it.waiting_for)];
-    const [problems, isCalm] = [troubles(status), !status.trips.length && status.alarms.every((it) => it.acknowledged_by)];
+    const [problems, isCalm] = [
+      troubles(status),
+      !status.trips.length && status.alarms.every((it) => it.acknowledged_by),
+    ];
     redraw(needs, [waiting, problems, isCalm, status.trips.length, status.problem], () => [
       make("h2", "", "Needs a person"),
       status.trips.length > 0 && make("p", "card calls", "The rig stays locked until an operator resets it."),
@@ -90,7 +100,8 @@ export function overview(rig) {
     redraw(tasks, [others, status.problem, waiting.length], () => [
       make("h2", "", "Running and queued"),
       ...others.map(sessionCard),
-      !others.length && make("p", "card quiet", status.problem ? "Unknown." : waiting.length ? "Nothing else." : "Nothing."),
+      !others.length &&
+        make("p", "card quiet", status.problem ? "Unknown." : waiting.length ? "Nothing else." : "Nothing."),
     ]);
     for (const node of tasks.querySelectorAll("span")) {
       const held_s = sessions.find((it) => it.session_id === node.dataset.heldBy)?.held_s;
@@ -107,10 +118,18 @@ export function overview(rig) {
         ]),
       ),
     ]);
-    const positions = rig.channels.filter((it) => !it.unit && readings[it.name]).map((it) => [it.name, readings[it.name]?.text]);
+    const positions = rig.channels
+      .filter((it) => !it.unit && readings[it.name])
+      .map((it) => [it.name, readings[it.name]?.text]);
     redraw(switches, positions, () =>
       positions.map(([name, text]) =>
-        make("span", `switch ${text === "on" || text === "off" ? text : "silent"}`, name, " ", make("b", "value", text)),
+        make(
+          "span",
+          `switch ${text === "on" || text === "off" ? text : "silent"}`,
+          name,
+          " ",
+          make("b", "value", text),
+        ),
       ),
     );
     redraw(secrecy, withheld, () => [

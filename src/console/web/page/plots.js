@@ -8,7 +8,12 @@ import * as words from "./words.js";
 /** Told apart with any colour vision, and none of them the red of limits and trips. */
 const COLOURS = ["#1f78c8", "#d98200", "#009e73", "#a463c9", "#7a8594"];
 const DANGER = "#e0362c";
-const AXIS = { stroke: "#748091", font: "12px system-ui", grid: { stroke: "#74809126", width: 1 }, ticks: { show: false } };
+const AXIS = {
+  stroke: "#748091",
+  font: "12px system-ui",
+  grid: { stroke: "#74809126", width: 1 },
+  ticks: { show: false },
+};
 const HEIGHT = 170;
 const LEAST_SPAN_S = 60;
 
@@ -104,7 +109,12 @@ function figure(unit, channels, showsLimits) {
       const time = date.toTimeString().slice(0, step < 60 ? 8 : 5);
       return step < 6 * 3600 ? time : `${date.toLocaleDateString([], { weekday: "short" })} ${time}`;
     });
-  const lines = channels.map((it) => ({ stroke: colour(it), width: 2, dash: it.is_output ? [7, 5] : [], points: { show: false } }));
+  const lines = channels.map((it) => ({
+    stroke: colour(it),
+    width: 2,
+    dash: it.is_output ? [7, 5] : [],
+    points: { show: false },
+  }));
   const chart = new uPlot(
     {
       width: 300,
@@ -113,14 +123,19 @@ function figure(unit, channels, showsLimits) {
       legend: { show: false },
       cursor: { y: false },
       scales: { y: { range } },
-      axes: [{ ...AXIS, size: 28, space: 80, values: clock }, { ...AXIS, size: 52, values: (_, ticks) => ticks.map(words.number) }],
+      axes: [
+        { ...AXIS, size: 28, space: 80, values: clock },
+        { ...AXIS, size: 52, values: (_, ticks) => ticks.map(words.number) },
+      ],
       series: [{}, ...lines],
       hooks: { draw: [(it) => drawMarks(it, limits, trips)], setCursor: [label] },
     },
     [[], ...channels.map(() => [])],
     canvas,
   );
-  const sizes = new ResizeObserver(() => canvas.clientWidth && chart.setSize({ width: canvas.clientWidth, height: HEIGHT }));
+  const sizes = new ResizeObserver(
+    () => canvas.clientWidth && chart.setSize({ width: canvas.clientWidth, height: HEIGHT }),
+  );
   sizes.observe(canvas);
 
   /** @type {(plot: Plot, live?: {now: number, withheld: boolean}) => void} */

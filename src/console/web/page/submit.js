@@ -15,7 +15,10 @@ const PLANNING_PATIENCE_MS = 600_000;
  * @param {() => void} onRemove
  */
 function stepEditor(skills, onRemove) {
-  const [skill, params] = [choice(skills.map(({ name }) => [name, name.replaceAll("_", " ")])), make("div", "row params")];
+  const [skill, params] = [
+    choice(skills.map(({ name }) => [name, name.replaceAll("_", " ")])),
+    make("div", "row params"),
+  ];
   const about = make("p", "quiet");
   /** @type {[string, HTMLInputElement][]} */
   let inputs = [];
@@ -56,18 +59,25 @@ function parseInputs(text) {
  */
 export function newTask({ capabilities }) {
   if (!capabilities.length) {
-    return { node: make("p", "card", "This box takes no local tasks. To allow them, add [callers.local] to labharness.toml.") };
+    return {
+      node: make("p", "card", "This box takes no local tasks. To allow them, add [callers.local] to labharness.toml."),
+    };
   }
   const capability = choice(capabilities.map(({ name }) => [name, name]));
   const dataClass = choice([
-    ["T2", "T2: internal"],
+    ["T2", "T2: access is logged"],
     ["T1", "T1: public"],
-    ["T3", "T3: confidential, stored encrypted"],
-    ["T4", "T4: restricted, released by an operator"],
+    ["T3", "T3: encrypted, and hidden from viewers"],
+    ["T4", "T4: also released only by an operator"],
   ]);
   const intent = Object.assign(make("textarea"), { rows: 3, required: true, maxLength: 2000 });
   const inputs = Object.assign(make("textarea"), { rows: 3, spellcheck: false });
-  const [about, hint, list, outcome] = [make("p", "quiet"), make("p", "quiet"), make("ol", "editors"), make("div", "card stack")];
+  const [about, hint, list, outcome] = [
+    make("p", "quiet"),
+    make("p", "quiet"),
+    make("ol", "editors"),
+    make("div", "card stack"),
+  ];
   /** @type {Set<ReturnType<typeof stepEditor>>} */
   const editors = new Set();
   const chosen = () => capabilities.find((it) => it.name === capability.value);
@@ -118,7 +128,11 @@ export function newTask({ capabilities }) {
     try {
       const spelledOut = editors.size ? { steps: [...editors].map((it) => it.read()) } : {};
       const draft = { capability: capability.value, intent: intent.value, data_class: dataClass.value };
-      const plan = await post("preview", { ...draft, inputs: { ...parseInputs(inputs.value), ...spelledOut } }, PLANNING_PATIENCE_MS);
+      const plan = await post(
+        "preview",
+        { ...draft, inputs: { ...parseInputs(inputs.value), ...spelledOut } },
+        PLANNING_PATIENCE_MS,
+      );
       if (edit === edits) showPreview(plan);
     } catch (fault) {
       if (edit === edits) fill(outcome, make("p", "note bad", explain(fault)));
@@ -135,14 +149,20 @@ export function newTask({ capabilities }) {
     hint,
     list,
     make("div", "row", button("Add a step", "", addStep)),
-    make("details", "", make("summary", "", "Data class and inputs"), make("div", "stack", field("Data class", dataClass), field("Inputs (JSON)", inputs))),
+    make(
+      "details",
+      "",
+      make("summary", "", "Data class and inputs"),
+      make("div", "stack", field("Data class", dataClass), field("Inputs (JSON)", inputs)),
+    ),
     make("div", "row", button("Preview the plan", "primary acts", preview)),
   );
   form.addEventListener("input", withdraw);
   form.addEventListener("submit", (event) => event.preventDefault());
   capability.addEventListener("change", startOver);
   startOver();
-  const column = (/** @type {string} */ title, /** @type {HTMLElement} */ body) => make("section", "stack", make("h2", "", title), body);
+  const column = (/** @type {string} */ title, /** @type {HTMLElement} */ body) =>
+    make("section", "stack", make("h2", "", title), body);
   return {
     node: make("div", "halves narrow", column("New task", form), column("Preview", outcome)),
     update({ status }) {

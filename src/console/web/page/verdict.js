@@ -15,7 +15,9 @@ import * as words from "./words.js";
  */
 function judge({ trips: [first], guard, live, readings, sessions, problem }) {
   const hazards = live.length ? `May be live: ${live.join(", ")}.` : "Every hazard is verified off.";
-  const doing = { watching: "", making_safe: "Making the rig safe. ", coming_to_rest: "Still cooling or purging. " }[guard];
+  const doing = { watching: "", making_safe: "Making the rig safe. ", coming_to_rest: "Still cooling or purging. " }[
+    guard
+  ];
   if (first) {
     const title = first.name === "estop" ? "Stopped by emergency stop" : `Tripped: ${words.trip(first.name)}`;
     return { tone: "tripped", title, detail: `${words.moment(first.at)}: ${first.message}. ${doing}${hazards}` };

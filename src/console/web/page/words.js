@@ -9,7 +9,7 @@ const MODES = {
 };
 
 /** @type {Record<string, string>} */
-const RISKS = { R1: "minimal", R2: "low", R3: "moderate", R4: "high", R5: "critical" };
+const RISKS = { R1: "only reads", R2: "reversible", R3: "irreversible", R4: "physical", R5: "hazardous" };
 
 /** @param {string} name */
 export const mode = (name) => MODES[name] ?? name;
