@@ -28,6 +28,7 @@ mod caller;
 mod cli;
 mod console;
 mod daemon;
+mod doctor;
 mod files;
 #[cfg(fuzzing)]
 pub mod fuzzing;
@@ -39,6 +40,7 @@ mod model;
 #[cfg(test)]
 mod mutation;
 mod procedure;
+mod record;
 mod rules;
 mod session;
 mod sim;

@@ -78,7 +78,7 @@ impl Link {
     }
 
     /// The broker closes a channel when it refuses a request. Otherwise it closes when dropped.
-    async fn channel(&self) -> Result<Channel, Error> {
+    pub(super) async fn channel(&self) -> Result<Channel, Error> {
         self.in_time(self.connection.create_channel()).await
     }
 

@@ -11,6 +11,7 @@ mod lane;
 mod link;
 mod publish;
 mod reconnect;
+mod rights;
 mod status;
 mod topology;
 
@@ -25,6 +26,7 @@ pub use self::definitions::definitions;
 pub use self::error::Error;
 pub use self::link::{Fate, Link};
 use self::reconnect::keep_up;
+pub use self::rights::lacking_rights;
 use self::status::{Board, Side};
 pub use self::topology::{Subscription, command_queue, event_queue};
 use crate::hcp::{Message, PeerId};

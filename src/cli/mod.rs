@@ -6,8 +6,10 @@ mod broker;
 mod channel;
 mod check;
 mod demo;
+mod doctor;
 mod driver;
 mod eval;
+mod history;
 mod init;
 mod operator;
 mod output;
@@ -25,7 +27,6 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
-use uuid::Uuid;
 
 use self::output::Output;
 use crate::model::{self, Cache};
@@ -57,6 +58,8 @@ enum Command {
     Init(init::Args),
     /// Validate a site without touching a device, and print its response times
     Check,
+    /// Check the ports, instruments, broker, clock, disk, model and proofs, with a remedy for each fault
+    Doctor,
     /// Set RabbitMQ up for this box and its callers
     #[command(subcommand)]
     Broker(broker::Command),
@@ -124,12 +127,14 @@ enum Command {
     /// Check or read the audit log
     #[command(subcommand)]
     Audit(audit::Command),
-    /// Print a closed session's file, such as samples.csv or result.json
-    Artifact { session: Uuid, name: String },
+    /// List closed tasks, newest first, or search them
+    History(history::Args),
+    /// Print a closed session's file, such as report.html, samples.csv or result.json
+    Artifact { session: String, name: String },
     /// Work a task's decisions out again from its rounds.json, moving nothing
     Replay(replay::Args),
     /// Delete a closed session's request, result and files for good
-    Forget { session: Uuid },
+    Forget { session: String },
     /// Write the site's results, files and audit log to a new file, whether or not the daemon is running
     Backup { file: PathBuf },
     /// Put a backup in place of the site's store, while the daemon is stopped
@@ -193,6 +198,7 @@ fn run(Cli { site: chosen, command, .. }: Cli, output: Output) -> anyhow::Result
         Command::Demo(args) => demo::run(chosen.as_deref(), args, output),
         Command::Init(args) => init::run(site, args, output),
         Command::Check => check::run(site, output),
+        Command::Doctor => doctor::run(site, output),
         Command::Broker(command) => broker::run(site, &command),
         Command::Model(ModelCommand::Serve { model }) => {
             Ok(model::serve(Cache::from_env().with_model(model.as_ref()))?)
@@ -217,9 +223,10 @@ fn run(Cli { site: chosen, command, .. }: Cli, output: Output) -> anyhow::Result
         Command::Resume { id } => operator::operate(site, Verb::Resume, id, output),
         Command::Cancel { id } => operator::operate(site, Verb::Abort, id, output),
         Command::Reset => operator::reset(site, output),
-        Command::Artifact { session, name } => operator::artifact(site, session, name),
+        Command::History(args) => history::run(site, &args, output),
+        Command::Artifact { session, name } => history::artifact(site, session, &name),
         Command::Replay(args) => replay::run(site, &args, output),
-        Command::Forget { session } => operator::forget(site, session, output),
+        Command::Forget { session } => history::forget(site, session, output),
         Command::Backup { file } => backup::backup(site, &file, output),
         Command::Restore { file } => backup::restore(site, &file, output),
         Command::Estop => stop::run(site, true, output),

@@ -6,9 +6,8 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow};
 use serde_json::Value;
-use uuid::Uuid;
 
-use super::output::{Output, inline, table, write_line};
+use super::output::{Output, inline, table};
 use crate::console::{self, Request, Status};
 use crate::daemon::custody::StateFolder;
 use crate::guard::Activity;
@@ -33,14 +32,6 @@ pub fn operate(folder: &Path, verb: Verb, id: String, output: Output) -> anyhow:
 
 pub fn reset(folder: &Path, output: Output) -> anyhow::Result<()> {
     output.done(ask(folder, &Request::Reset)?.as_str().unwrap_or_default())
-}
-
-pub fn forget(folder: &Path, session: Uuid, output: Output) -> anyhow::Result<()> {
-    output.done(ask(folder, &Request::Forget { session })?.as_str().unwrap_or_default())
-}
-
-pub fn artifact(folder: &Path, session: Uuid, name: String) -> anyhow::Result<()> {
-    write_line(ask(folder, &Request::Artifact { session, name })?.as_str().unwrap_or_default())
 }
 
 /// Waits for as long as the task takes, approvals included.

@@ -2,6 +2,8 @@
 //!
 //! The kernel says which user is at the other end, and that user is the named operator.
 
+mod checkup;
+mod history;
 mod status;
 
 use std::io::{self, BufRead, BufReader, Read, Write};
@@ -17,6 +19,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use uuid::Uuid;
 
+pub use self::checkup::{Identity, Surroundings};
+pub use self::history::{ClosedTask, History, Piece};
 pub use self::status::{DeadLetter, Desk, Status, Storage, describe_value};
 use crate::session::Verb;
 use crate::socket;
@@ -35,6 +39,12 @@ pub enum Request {
     Read {
         channel: String,
     },
+    /// Asks an instrument who it is, for an [`Identity`].
+    Identify {
+        instrument: String,
+    },
+    /// The daemon's [`Surroundings`].
+    Surroundings,
     /// Answered when the task has ended.
     Try {
         task: serde_json::Map<String, Value>,
@@ -43,9 +53,29 @@ pub enum Request {
         verb: Verb,
         id: String,
     },
+    /// The whole file as one text. Days of samples take tens of megabytes that way, so prefer `Download`.
     Artifact {
         session: Uuid,
         name: String,
+    },
+    /// A [`Piece`] of the same, about a megabyte long. The first is from 0, and each says where the next is from.
+    Download {
+        session: Uuid,
+        name: String,
+        from: u64,
+    },
+    /// A [`History`] of the closed tasks that match every word.
+    History {
+        search: String,
+        before: Option<jiff::Timestamp>,
+    },
+    /// The whole id of the session whose id begins like this.
+    Find {
+        id: String,
+    },
+    /// A live or closed task's samples, thinned, as `{time, channels, units, trips}`.
+    Plot {
+        session: Uuid,
     },
     Forget {
         session: Uuid,

@@ -4,41 +4,65 @@ use serde_json::json;
 use uuid::Uuid;
 
 use super::premises::Lab;
+use super::reading_room::{DERIVED, Loan, file_names};
 use super::registry::Registry;
 use crate::console::Reply;
+use crate::session::dossier::Tripped;
 use crate::session::{Archive, archive_key};
-use crate::store::{Batch, Disk, Error};
+use crate::store::{Artifacts, Batch, Disk, Error, SAMPLES};
 
 /// With this record, the store's files still hold the bytes of a session that has been forgotten.
 const MUST_REWRITE: &str = "must_rewrite";
 
 impl Registry<Disk, Lab> {
-    /// The outer error ends the daemon, and the inner one is for the operator.
-    pub fn artifact(&mut self, session: Uuid, name: &str, by: &str) -> Result<Reply, Error> {
-        let contents = self.read_artifact(session, name).map_err(|fault| fault.to_string());
-        if contents.is_ok() {
-            self.premises.journal.note("artifact_read", by, Some(session), json!({"name": name}))?;
+    /// Logs that a file is about to be read. The outer error ends the daemon, and the inner one is for the operator.
+    pub fn lend(&mut self, session: Uuid, name: &str, from: u64, by: &str) -> Result<Result<Loan, String>, Error> {
+        let loan = self.loan(session, name).map_err(|fault| fault.to_string());
+        if loan.is_ok() {
+            let details = if from == 0 { json!({"name": name}) } else { json!({"name": name, "from": from}) };
+            self.premises.journal.note("artifact_read", by, Some(session), details)?;
         }
-        Ok(contents.map(Into::into))
+        Ok(loan)
     }
 
-    fn read_artifact(&self, session: Uuid, name: &str) -> anyhow::Result<String> {
-        let artifacts = &self.premises.artifacts;
-        let names: Vec<_> = artifacts.list(session)?.into_iter().map(|artifact| artifact.name + ", ").collect();
+    fn loan(&self, session: Uuid, name: &str) -> anyhow::Result<Loan> {
+        let (artifacts, archive) = (self.premises.artifacts.clone(), self.archived(session));
+        if DERIVED.contains(&name) {
+            return Ok(Loan { artifacts, archive: Some(archive?) });
+        }
+        let names = file_names(&artifacts, session, archive.is_ok())?;
         // A session's files outlast a store that is lost.
-        match self.archived(session) {
-            Ok(archive) if name == "result.json" => return Ok(format!("{:#}\n", archive.result)),
-            Err(fault) if name == "result.json" || names.is_empty() || self.sessions.is_live(session) => {
-                return Err(fault);
-            }
-            _ => {}
+        if names.is_empty() || self.sessions.is_live(session) {
+            archive?;
         }
         anyhow::ensure!(
-            names.contains(&format!("{name}, ")),
-            "the session has no such file, or no longer; it has: {}result.json",
-            names.concat()
+            names.iter().any(|kept| kept == name),
+            "the session has no such file, or no longer; it has: {}",
+            names.join(", ")
         );
-        Ok(String::from_utf8(artifacts.read(session, name)?)?)
+        Ok(Loan { artifacts, archive: None })
+    }
+
+    /// For a plot. Watching a live task isn't logged, any more than reading the status is.
+    pub fn lend_samples(
+        &mut self,
+        session: Uuid,
+        by: &str,
+    ) -> Result<Result<(Artifacts, Vec<Tripped>), String>, Error> {
+        let trips = match self.sessions.trips(session).ok_or_else(|| self.archived(session)) {
+            Ok(trips) => trips.to_vec(),
+            Err(Ok(archive)) => {
+                self.premises.journal.note(
+                    "artifact_read",
+                    by,
+                    Some(session),
+                    json!({"name": SAMPLES, "as": "plot"}),
+                )?;
+                archive.dossier.trips
+            }
+            Err(Err(fault)) => return Ok(Err(fault.to_string())),
+        };
+        Ok(Ok((self.premises.artifacts.clone(), trips)))
     }
 
     fn archived(&self, session: Uuid) -> anyhow::Result<Archive> {

@@ -44,6 +44,7 @@ pub enum Event {
         by: String,
         reply: mpsc::Sender<Reply>,
     },
+    Consult(Consultation),
     /// From here on only notices are recorded, so that the shutdown isn't taken for a task's failure.
     StopWork {
         was_asked: bool,
@@ -51,10 +52,12 @@ pub enum Event {
     Exit(mpsc::Sender<()>),
 }
 
+/// A brief look at the registry, for work that is done on another thread.
+pub type Consultation = Box<dyn FnOnce(&mut Registry<Disk, Lab>) -> Result<(), store::Error> + Send>;
+
 /// What an operator asks of the clerk.
 pub enum Errand {
     Operate { verb: Verb, id: String },
-    Artifact { session: Uuid, name: String },
     Forget { session: Uuid },
     Records { after: String },
 }
@@ -191,6 +194,7 @@ impl Clerk {
             }
             Event::Desk(reply) => _ = reply.send(self.desk()),
             Event::Errand { errand, by, reply } => _ = reply.send(self.run_errand(errand, &by)?),
+            Event::Consult(look) => look(registry)?,
             Event::Notice(_) | Event::StopWork { .. } | Event::Exit(_) => unreachable!("`run` deals with these"),
         }
         Ok(())
@@ -200,7 +204,6 @@ impl Clerk {
         let registry = &mut self.registry;
         Ok(match errand {
             Errand::Operate { verb, id } => registry.operate(verb, &id, by)?.map(Into::into),
-            Errand::Artifact { session, name } => registry.artifact(session, &name, by)?,
             Errand::Forget { session } => registry.forget(session, by)?.inspect(|_| self.must_rewrite = true),
             Errand::Records { after } => {
                 if after.is_empty() {

@@ -6,11 +6,14 @@ use std::time::{Duration, Instant};
 use serde_json::json;
 
 use super::clerk::{Errand, Event};
+use super::premises::Lab;
+use super::registry::Registry;
 use crate::caller;
 use crate::console::{self, Desk, Peer, Reply, Request, Status};
 use crate::guard::{self, Activity, Guard};
 use crate::hcp::{Envelope, PeerId};
 use crate::site::Site;
+use crate::store::{self, Disk};
 
 const STATUS_PATIENCE: Duration = Duration::from_secs(3);
 const PATIENCE: Duration = Duration::from_secs(15);
@@ -47,10 +50,16 @@ impl FrontDesk {
                     self.guard.ask(guard::Request::Read { channel: name }).map_err(|refusal| refusal.to_string())?;
                 Ok(console::describe_value(channel, &value.ok_or("the read gave nothing")?))
             }
+            Request::Identify { instrument } => self.identify(&instrument).map(|identity| json!(identity)),
+            Request::Surroundings => Ok(json!(self.surroundings())),
             Request::Try { task } => self.try_task(task.into(), by),
             Request::Reset => self.reset(&by),
             Request::Operate { verb, id } => self.send_clerk(Errand::Operate { verb, id }, by),
-            Request::Artifact { session, name } => self.send_clerk(Errand::Artifact { session, name }, by),
+            Request::Artifact { session, name } => self.artifact(session, name, by),
+            Request::Download { session, name, from } => self.download(session, name, from, by),
+            Request::History { search, before } => self.history(&search, before).map(|history| json!(history)),
+            Request::Find { id } => self.find(&id).map(|session| json!(session)),
+            Request::Plot { session } => self.plot(session, by),
             Request::Forget { session } => self.send_clerk(Errand::Forget { session }, by),
             Request::Records { after } if peer.is_owner => self.send_clerk(Errand::Records { after }, by),
             Request::Records { .. } => Err("only root and the daemon's own user may make a backup".into()),
@@ -94,6 +103,15 @@ impl FrontDesk {
 
     fn send_clerk(&self, errand: Errand, by: String) -> Reply {
         self.ask_clerk(|reply| Event::Errand { errand, by, reply }, PATIENCE)?
+    }
+
+    /// The outer error of `look` ends the daemon, and the inner one is for the operator.
+    pub(super) fn consult<T: Send + 'static>(
+        &self,
+        look: impl FnOnce(&mut Registry<Disk, Lab>) -> Result<Result<T, String>, store::Error> + Send + 'static,
+    ) -> Result<T, String> {
+        let event = |reply: mpsc::Sender<_>| Event::Consult(Box::new(move |it| look(it).map(|it| _ = reply.send(it))));
+        self.ask_clerk(event, PATIENCE)?
     }
 
     fn ask_clerk<T>(&self, event: impl FnOnce(mpsc::Sender<T>) -> Event, patience: Duration) -> Result<T, String> {

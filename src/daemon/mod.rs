@@ -12,14 +12,17 @@
 mod archive;
 pub mod backup;
 pub mod check;
+mod checkup;
 mod clerk;
-mod clock;
+pub mod clock;
 pub mod custody;
 pub mod front_desk;
+mod history;
 pub mod journal;
 mod mailroom;
 mod planner;
 mod premises;
+mod reading_room;
 mod registry;
 mod retention;
 mod salvage;

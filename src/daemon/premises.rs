@@ -15,9 +15,11 @@ use super::planner::{self, Planner};
 use super::registry::Premises;
 use super::retention::Files;
 use super::space::Space;
-use crate::guard::{self, Guard, Request};
+use crate::guard::{self, Guard, Request, Trip};
 use crate::hcp::{Mode, PeerId};
-use crate::rules::Refusal;
+use crate::model::Cache;
+use crate::rules::{Evidence, Refusal};
+use crate::session::dossier::{Model, Tripped};
 use crate::session::{Action, Audit, File, Input, Sample, World};
 use crate::site::{Site, units};
 use crate::store::{Artifacts, Error, SAMPLES, Sealer};
@@ -90,6 +92,26 @@ impl Lab {
         self.artifacts.append(session, SAMPLES, &format!("time,elapsed (s),{}", headings.join(",")), &line, is_secret)
     }
 
+    /// The checksum of days of samples takes too long for the clerk, so it is worked out on a thread of its own.
+    fn collect(&self, session: Uuid) -> Result<Option<Input>, Error> {
+        const AT_ONCE_BYTES: u64 = 256 << 10;
+        let (artifacts, names, events) = (self.artifacts.clone(), self.artifacts.names(session)?, self.events.clone());
+        let collect = move || Input::Collected { session, artifacts: artifacts.describe(session, &names) };
+        if self.artifacts.stored_bytes(session)? > AT_ONCE_BYTES {
+            let (thread, collect) = (std::thread::Builder::new().name("checksums".into()), collect.clone());
+            if thread.spawn(move || _ = events.send(Event::Input(collect()))).is_ok() {
+                return Ok(None);
+            }
+        }
+        Ok(Some(collect()))
+    }
+
+    fn model(&self) -> Option<Model> {
+        let cache = Cache::from_env().with_model(self.site.config.agent.model.as_ref());
+        let (source, files) = cache.fingerprint().unwrap_or_else(|fault| (format!("unknown ({fault})"), [].into()));
+        Some(Model { name: cache.model_name().into(), source, files })
+    }
+
     fn note_secrecy(&mut self, is_secret: bool) {
         self.secret_at = is_secret.then(Instant::now).or(self.secret_at);
     }
@@ -99,6 +121,10 @@ impl Premises for Lab {
     fn observe<T>(&self, undelivered: &dyn Fn(&PeerId) -> u64, look: impl FnOnce(&World) -> T) -> T {
         let snapshot = self.guard.snapshot();
         let senses = snapshot.readings.at(&self.site, Instant::now());
+        let trips = snapshot.latched.iter().cloned().map(|Trip { name, at, evidence, .. }| {
+            let Evidence { message, channel, reading, .. } = evidence;
+            Tripped { name, at, elapsed_s: 0.0, message, channel, reading }
+        });
         look(&World {
             moment: &self.clock.now(),
             instant: senses.now,
@@ -106,6 +132,9 @@ impl Premises for Lab {
             era: snapshot.era,
             last_trip: snapshot.last_trip.as_ref().map(ToString::to_string),
             latched_by: snapshot.latched.first().map(|trip| trip.name.as_str()),
+            trips: &trips.collect::<Vec<_>>(),
+            identity: &|instrument| self.guard.identity(instrument),
+            model: &|| self.model(),
             unavailable: &snapshot.unavailable,
             busy: &snapshot.busy,
             room: self.space.room,
@@ -171,7 +200,7 @@ impl Premises for Lab {
             Action::Sample { session, process_s, is_secret } => self.sample(session, process_s, is_secret)?,
             Action::Collect { session } => {
                 self.toolbox.abandon(session);
-                return Ok(Some(Input::Collected { session, artifacts: self.artifacts.list(session)? }));
+                return self.collect(session);
             }
         }
         Ok(None)

@@ -43,6 +43,10 @@ pub enum Request {
     Read {
         channel: String,
     },
+    /// Asks the instrument behind one of the rig's channels who it is, for [`Guard::identity`].
+    Identify {
+        channel: String,
+    },
     /// Shuts a task's outputs down. Answered once they are safe; cooling and purging go on after that.
     Finish {
         outputs: BTreeSet<String>,

@@ -110,6 +110,10 @@ impl Outputs {
         self.order(channel, Verb::Read, Some(reply), None);
     }
 
+    pub fn identify(&mut self, channel: &str, reply: Reply) {
+        self.order(channel, Verb::Identify, Some(reply), None);
+    }
+
     /// Makes an ordinary write, which the caller has checked.
     pub fn write(&mut self, channel: &str, value: f64, reply: Reply, now: Instant) {
         let output = &self.site.profile.outputs[channel];

@@ -166,7 +166,7 @@ impl Trial<'_> {
             }
             Verb::Feed(..) if self.value(&channel) == 0.0 && !is_silent => Err(Error::Dropped),
             Verb::Feed(..) if self.value(&channel) == 0.0 => Err(Error::Silent(100)),
-            Verb::Read => Ok(()),
+            Verb::Read | Verb::Identify => Ok(()),
             Verb::MakeSafe(value) | Verb::Write(value, _) => self.write(&channel, value, None),
             Verb::Pulse(seconds, _) | Verb::Feed(seconds, _) => self.write(&channel, 1.0, Some(seconds)),
         };

@@ -29,11 +29,15 @@ enum Message {
     Stop,
 }
 
+/// What each instrument last answered to its driver's identity query.
+type Identities = Arc<ArcSwap<IndexMap<String, String>>>;
+
 /// The way to reach a running guard.
 #[derive(Clone)]
 pub struct Guard {
     inbox: mpsc::Sender<Message>,
     snapshot: Arc<ArcSwap<Snapshot>>,
+    identities: Identities,
     thread: Arc<JoinHandle<()>>,
 }
 
@@ -42,6 +46,7 @@ struct Post {
     warden: Warden,
     buses: IndexMap<String, Bus>,
     snapshot: Arc<ArcSwap<Snapshot>>,
+    identities: Identities,
     published: Instant,
     history: VecDeque<PastReading>,
     recorder: Recorder,
@@ -77,18 +82,20 @@ impl Guard {
         let buses = site.rig.buses.keys().map(start_bus).collect::<io::Result<_>>()?;
         let snapshot = Arc::new(ArcSwap::from_pointee(warden.snapshot(now)));
         let recorder = Recorder::start(site.clone(), latch_file, notify)?;
+        let identities = Identities::default();
         let post = Post {
             site,
             warden,
             buses,
             snapshot: snapshot.clone(),
+            identities: identities.clone(),
             published: now,
             history: VecDeque::new(),
             recorder,
             recorded,
         };
         let thread = std::thread::Builder::new().name("guard".into()).spawn(move || post.keep(&messages))?.into();
-        Ok(Self { inbox, snapshot, thread })
+        Ok(Self { inbox, snapshot, identities, thread })
     }
 
     pub fn is_running(&self) -> bool {
@@ -109,6 +116,11 @@ impl Guard {
 
     pub fn snapshot(&self) -> Arc<Snapshot> {
         self.snapshot.load_full()
+    }
+
+    /// What the instrument last answered to its driver's identity query.
+    pub fn identity(&self, instrument: &str) -> Option<String> {
+        self.identities.load().get(instrument).cloned()
     }
 
     /// `reply` is called on the guard's thread, so it must not block.
@@ -194,6 +206,11 @@ impl Post {
 
     fn remember(&mut self, report: &Report, now: Instant) {
         while self.history.pop_front_if(|oldest| oldest.at + HISTORY < now).is_some() {}
+        if let Report::Identified { instrument, answer } = report {
+            let mut identities = IndexMap::clone(&self.identities.load());
+            identities.insert(instrument.clone(), answer.clone());
+            self.identities.store(identities.into());
+        }
         let Report::Readings { values, at } = report else { return };
         let past = values.iter().filter_map(|(channel, value)| {
             Some(PastReading {

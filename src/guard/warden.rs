@@ -70,6 +70,7 @@ impl Warden {
                 self.outputs.forget(&instrument, |_| true, "its instrument has restarted")
             }
             Report::Alarm { instrument, cause } => self.outputs.forget(&instrument, |_| true, &cause),
+            Report::Identified { .. } => {}
             Report::Trace(line) => self.notices.push(Notice::Trace(line)),
             Report::Done { ticket, result, at } => self.outputs.done(ticket, result, at, now),
             Report::Contact { lost: Some(reason), .. } => self.notices.push(Notice::Problem(reason)),
@@ -99,6 +100,7 @@ impl Warden {
             Request::Read { channel } => {
                 self.answer(reply, Err(Refusal::Failed(format!("there is no channel {channel}"))))
             }
+            Request::Identify { channel } => self.outputs.identify(&channel, reply),
             Request::Finish { outputs } => {
                 self.finish(outputs, now);
                 self.waiting.push(reply);

@@ -54,6 +54,11 @@ pub fn prefer_this_thread() -> bool {
         .is_ok()
 }
 
+/// Tries on a thread that ends at once.
+pub fn can_have_priority() -> bool {
+    std::thread::Builder::new().spawn(prefer_this_thread).is_ok_and(|thread| thread.join().unwrap_or(false))
+}
+
 struct Owner<'a, R> {
     site: &'a Site,
     link: Link,
@@ -158,6 +163,7 @@ impl<'a, R: Fn(Report)> Owner<'a, R> {
     async fn greet(&mut self, index: usize) -> Result<(), Error> {
         let unit = &mut self.units[index];
         let greeted = query::greet(&mut self.link, unit.instrument, true).await;
+        let greeted = greeted.map(|answer| identified(unit, answer).into_iter().for_each(&self.report));
         self.link.was_answered &= unit.round.is_empty();
         // Only a wrong identity bars safe commands. The right instrument, wrongly set up, must still be switched off.
         match greeted {
@@ -257,6 +263,11 @@ impl<'a, R: Fn(Report)> Owner<'a, R> {
             Verb::MakeSafe(value) | Verb::Write(value, _) => (spec.writer(value), value, value),
             Verb::Pulse(seconds, _) | Verb::Feed(seconds, _) => (spec.pulse.as_ref(), seconds, 1.0),
             Verb::Read => (None, 0.0, 0.0),
+            Verb::Identify => {
+                let answer = query::identify(&mut self.link, unit.instrument).await?;
+                identified(unit, answer).into_iter().for_each(&self.report);
+                return Ok(Some(Value::Number(0.0)));
+            }
         };
         if job.stage == Stage::Send {
             let access = access.ok_or_else(|| Error::Refused("its driver can't write that".into()))?;
@@ -306,6 +317,10 @@ impl<'a, R: Fn(Report)> Owner<'a, R> {
         }
         Ok(None)
     }
+}
+
+fn identified(unit: &Unit, answer: Option<String>) -> Option<Report> {
+    answer.map(|answer| Report::Identified { instrument: unit.instrument.name.clone(), answer })
 }
 
 fn reading(channel: &Channel, value: Result<Value, String>) -> (String, Result<f64, String>) {

@@ -48,6 +48,20 @@ pub fn passes(check: &Check, answers: &[Answer]) -> Result<bool, String> {
     }
 }
 
+/// What was answered to a check, for people. A serial number may be in another field than the one that is judged.
+pub fn words(check: &Check, answers: &[Answer]) -> Option<String> {
+    let show = |field: &Field| match field {
+        Field::Text(text) => text.trim().into(),
+        Field::Number(number) => number.to_string(),
+        Field::Numbers(numbers) => format!("{numbers:?}"),
+    };
+    let words = match answers {
+        [Answer::Exchange(_, fields)] => fields.values().map(show).collect::<Vec<_>>().join(" "),
+        _ => show(&field(check.read.as_ref()?, answers).ok()?),
+    };
+    Some(format!("{words:.200}"))
+}
+
 fn field(access: &Access, answers: &[Answer]) -> Result<Field, String> {
     let found = answers.iter().find_map(|answer| match (answer, &access.route) {
         (Answer::Block(block, data), Route::Register(register)) if block.covers(Block::of(register)) => {

@@ -26,11 +26,11 @@ mod unit;
 
 use std::time::Instant;
 
-pub use bus::{Bus, prefer_this_thread};
+pub use bus::{Bus, can_have_priority, prefer_this_thread};
 pub use permit::{Permit, Revoker};
 #[cfg(test)]
 pub use queue::Queue;
-pub use transport::{Port, ports};
+pub use transport::{Port, find as find_port, ports};
 
 use crate::site::driver::Value;
 
@@ -55,6 +55,8 @@ pub enum Verb {
     /// Pulsed again, but only if a reading taken just before shows it to be still on.
     Feed(f64, Permit),
     Read,
+    /// Asks the channel's instrument who it is.
+    Identify,
 }
 
 #[derive(Debug)]
@@ -70,6 +72,8 @@ pub enum Report {
     Trace(String),
     /// `at` is when the write, if there was one, began to go out.
     Done { ticket: Ticket, result: Result<Value, Error>, at: Instant },
+    /// What it said to its driver's identity query, which it has passed.
+    Identified { instrument: String, answer: String },
     /// Contact was lost, with the reason, or regained.
     Contact { instrument: String, lost: Option<String> },
 }

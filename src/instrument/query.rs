@@ -100,25 +100,32 @@ pub async fn read(link: &mut Link, instrument: &Instrument, channel: &Channel) -
 }
 
 /// Checks that the instrument is the one that its driver expects, sets it up if that is allowed, and checks the set-up.
-pub async fn greet(link: &mut Link, instrument: &Instrument, may_set_up: bool) -> Result<(), Error> {
+pub async fn greet(link: &mut Link, instrument: &Instrument, may_set_up: bool) -> Result<Option<String>, Error> {
     let driver = &instrument.driver;
-    expect(link, instrument, driver.identity.as_slice()).await?;
+    let answer = identify(link, instrument).await?;
     for setting in driver.init.iter().filter(|_| may_set_up) {
         link.settle().await;
         configure(link, instrument, setting).await?;
     }
-    expect(link, instrument, &driver.expects).await.map_err(|fault| match fault {
+    expect(link, instrument, &driver.expects).await.map(|_| answer).map_err(|fault| match fault {
         Error::Unexpected(cause) => Error::Misconfigured(cause),
         other => other,
     })
 }
 
-pub async fn expect(link: &mut Link, instrument: &Instrument, checks: &[Check]) -> Result<(), Error> {
+/// Sends the driver's identity query alone, if it has one, and gives the answer of an instrument that passes.
+pub async fn identify(link: &mut Link, instrument: &Instrument) -> Result<Option<String>, Error> {
+    let identity = &instrument.driver.identity;
+    let answers = expect(link, instrument, identity.as_slice()).await?;
+    Ok(identity.as_ref().and_then(|check| decode::words(check, &answers)))
+}
+
+pub async fn expect(link: &mut Link, instrument: &Instrument, checks: &[Check]) -> Result<Vec<Answer>, Error> {
     let answers =
         ask_all(link, instrument, Query::plan(instrument, checks.iter().flat_map(|check| &check.read))).await?;
     match checks.iter().find(|check| decode::passes(check, &answers) != Ok(true)) {
         Some(failed) => Err(Error::Unexpected(failed.means.clone())),
-        None => Ok(()),
+        None => Ok(answers),
     }
 }
 

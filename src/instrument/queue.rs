@@ -42,7 +42,7 @@ impl Queue {
         let (lane, stage) = match order.verb {
             Verb::MakeSafe(_) => (&mut self.safe, Stage::Send),
             Verb::Feed(..) => (&mut self.pressing, Stage::Look),
-            Verb::Read => (&mut self.ordinary, Stage::Look),
+            Verb::Read | Verb::Identify => (&mut self.ordinary, Stage::Look),
             Verb::Write(..) | Verb::Pulse(..) => (&mut self.ordinary, Stage::Send),
         };
         lane.push_back(Job { order, stage, failures: 0 });
@@ -64,7 +64,7 @@ impl Queue {
 impl Verb {
     pub fn is_permitted(&self, now: Instant) -> bool {
         match self {
-            Self::MakeSafe(_) | Self::Read => true,
+            Self::MakeSafe(_) | Self::Read | Self::Identify => true,
             Self::Write(_, permit) | Self::Pulse(_, permit) | Self::Feed(_, permit) => permit.is_valid(now),
         }
     }

@@ -50,6 +50,18 @@ impl Reader {
         }
     }
 
+    /// Sends the instrument's identity query and nothing else, and gives its answer.
+    pub fn identify(&mut self, instrument: &Instrument) -> Result<Option<String>, Error> {
+        // The first answer may be to what a killed daemon asked last.
+        let mut ask = || {
+            self.runtime.block_on(async {
+                self.link.prepare().await?;
+                query::identify(&mut self.link, instrument).await
+            })
+        };
+        ask().or_else(|_| ask())
+    }
+
     /// The last read's frames, decoded.
     pub fn trace(&self, instrument: &Instrument) -> Vec<String> {
         self.link.trace.iter().flatten().map(|frame| trace::describe(&self.link.bus, instrument, frame)).collect()

@@ -109,7 +109,7 @@ pub fn ports() -> Vec<Port> {
     found.into_iter().flatten().map(port).collect()
 }
 
-fn find(wanted: &Usb, ports: &[Port]) -> Result<PathBuf, String> {
+pub fn find(wanted: &Usb, ports: &[Port]) -> Result<PathBuf, String> {
     let matches = |usb: &Usb| {
         (usb.vendor, usb.product) == (wanted.vendor, wanted.product)
             && (wanted.serial.is_none() || usb.serial == wanted.serial)

@@ -1,5 +1,6 @@
 //! Where the model and its runtime live on disk.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
@@ -33,7 +34,7 @@ impl Cache {
         }))
     }
 
-    pub(super) fn at(root: PathBuf) -> Self {
+    pub fn at(root: PathBuf) -> Self {
         Self { root, model: default_model().into() }
     }
 
@@ -53,6 +54,27 @@ impl Cache {
     /// Whether the runtime and a whole model are there. It reads no weights, so it is quick.
     pub fn is_ready(&self) -> bool {
         self.library().is_file() && self.has_model()
+    }
+
+    /// The checkpoint that the model was converted from, and the SHA-256 that its manifest gives for each file.
+    pub fn fingerprint(&self) -> std::io::Result<(String, BTreeMap<String, String>)> {
+        let Manifest { source, files, .. } = Manifest::read(&self.model())?;
+        Ok((source, files.into_iter().map(|(name, checksum)| (name, checksum.sha256)).collect()))
+    }
+
+    /// The size of the model's files, or `None` if it was never pulled. It reads the runtime, but no weights.
+    pub fn inspect(&self) -> Result<Option<u64>, String> {
+        if !self.model().exists() {
+            return Ok(None);
+        }
+        let manifest = Manifest::read(&self.model()).map_err(|fault| format!("the model can't be used: {fault}"))?;
+        runtime::verify(&self.library()).map_err(|fault| format!("its runtime can't be used: {fault}"))?;
+        Ok(Some(manifest.files.values().map(|file| file.bytes).sum()))
+    }
+
+    /// The files that the model's process opens.
+    pub fn paths(&self) -> impl Iterator<Item = PathBuf> {
+        super::manifest::FILES.map(|name| self.model().join(name)).into_iter().chain([self.library()])
     }
 
     pub(super) fn has_model(&self) -> bool {

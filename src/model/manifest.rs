@@ -39,7 +39,7 @@ pub struct Manifest {
     /// The checkpoint that was converted.
     pub source: String,
     pub shape: Shape,
-    files: BTreeMap<String, Checksum>,
+    pub files: BTreeMap<String, Checksum>,
 }
 
 impl Manifest {

@@ -51,6 +51,13 @@ pub fn install(given: Option<&Path>, scratch: &Path, target: &Path) -> Result<()
     fs::rename(staged, target).map_err(failed)
 }
 
+/// Checks that an installed library is still the pinned one.
+pub fn verify(library: &Path) -> io::Result<()> {
+    let found = Checksum::of_file(library)?;
+    let is_pinned = PINS.contains(&(ARCH, &found.sha256));
+    is_pinned.then_some(()).ok_or_else(|| io::Error::other(format!("it isn't ONNX Runtime {VERSION} for {ARCH}")))
+}
+
 fn download_wheel(folder: &Path) -> Result<PathBuf, RuntimeError> {
     // Naming one wheel outright makes the box's own Python version irrelevant.
     let output = Command::new("python3")

@@ -92,6 +92,8 @@ impl Session {
             self.progress.risk_events.push(problem.clone());
             self.warn("shutdown_problem", problem, turn);
         }
+        self.note_surroundings(turn);
+        self.note_setup(turn);
         if !self.working.files_nothing {
             self.file_readings(turn);
             self.file_trace(turn);
@@ -131,6 +133,8 @@ impl Session {
             (Outcome::Completed, whole) => (State::Completed, "completed".into(), whole),
             (Outcome::Failed { code, .. }, whole) => (State::Failed, code.to_string(), whole),
         };
+        let unsent = || json!({"outputs": self.findings(), "execution_summary": self.summary(turn)});
+        self.note_closing(&reason, (final_state == State::Aborted).then(unsent), turn);
         self.change_state(final_state, &reason, turn);
         result.iter().for_each(|body| _ = self.send(body, turn));
         let listed = if final_state == State::Aborted && is_released { artifacts } else { Vec::new() };
@@ -205,6 +209,7 @@ impl Session {
             closed_at,
             final_state,
             result,
+            dossier: brief.dossier,
         };
         self.put(archive_key(brief.id), Some(json!(archive)), turn);
     }

@@ -102,6 +102,7 @@ pub fn submit(live: &mut IndexMap<Uuid, Session>, arrival: Arrival, turn: &mut T
         granted: None,
         earlier_readings: Vec::new(),
         pursuits: Vec::new(),
+        dossier: Default::default(),
     };
     let session = live.entry(brief.id).or_insert(Session::new(brief, new_progress(turn)));
     (session.brief_changed, session.progress_changed) = (true, true);
@@ -111,6 +112,7 @@ pub fn submit(live: &mut IndexMap<Uuid, Session>, arrival: Arrival, turn: &mut T
         "caller": caller, "capability": format!("{:.80}", task.capability), "class": task.constraints.data_classification,
         "message_id": message_id, "sent": sent, "fingerprint": fingerprint,
     });
+    session.note_act("submitted", &origin, turn);
     session.audit("submitted", origin, details, turn);
     session.file_receipt(None, turn);
     match screened {
@@ -146,7 +148,10 @@ impl Session {
         if !matches!(self.progress.phase, Phase::Planning) {
             return;
         }
-        trace.into_iter().for_each(|trace| self.file("planning.json".into(), trace, turn));
+        if let Some(trace) = trace {
+            self.note_model(turn);
+            self.file("planning.json".into(), trace, turn);
+        }
         let checked = plan.and_then(|calls| {
             self.brief.calls = calls;
             self.assess(turn)
@@ -205,6 +210,7 @@ impl Session {
             ))),
             _ => self.end(Outcome::Aborted { reason: reason.into() }, turn),
         }
+        self.note_act("aborted", by, turn);
         self.audit("aborted", by, json!({}), turn);
     }
 }

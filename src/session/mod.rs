@@ -9,15 +9,16 @@
 //! `intake` takes commands, within what `load` allows. `queue` decides who is next, `work` runs a task, `ending`
 //! closes it, `operator` takes people's verbs, and `stream` tells the caller. `readings` keeps what a task reads, for
 //! `table` and `plot`. `rounds` decides how a goal goes on. `recovery` follows a restart, and `salvage` the loss of
-//! the store.
+//! the store. `dossier` gathers the facts for its run record.
 
+pub mod dossier;
 mod effects;
 mod ending;
 mod intake;
 mod load;
 mod moment;
 mod operator;
-mod plot;
+pub mod plot;
 mod queue;
 mod readings;
 mod record;
@@ -46,8 +47,10 @@ pub use self::intake::Arrival;
 use self::load::Rates;
 pub use self::load::Room;
 pub use self::moment::Moment;
-pub use self::operator::Verb;
-pub use self::record::{Archive, BRIEFS, Brief, PROGRESS, Progress, Receipt, archive_key, progress_key, receipt_key};
+pub use self::operator::{MIN_ID_LENGTH, Verb};
+pub use self::record::{
+    ARCHIVES, Archive, BRIEFS, Brief, PROGRESS, Progress, Receipt, archive_key, progress_key, receipt_key,
+};
 use self::record::{Phase, Session};
 pub use self::rounds::ADVICE_PATIENCE;
 pub use self::salvage::Trace;
@@ -124,6 +127,11 @@ pub struct World<'a> {
     pub last_trip: Option<String>,
     /// Only its name, since its reading may be another caller's data.
     pub latched_by: Option<&'a str>,
+    /// Those that are latched, for run records alone.
+    pub trips: &'a [dossier::Tripped],
+    /// What an instrument last answered to its driver's identity query.
+    pub identity: &'a dyn Fn(&str) -> Option<String>,
+    pub model: &'a dyn Fn() -> Option<dossier::Model>,
     /// Hazards that can't be used, each with the reason.
     pub unavailable: &'a IndexMap<String, String>,
     /// Outputs that are being made safe, or brought to rest.
@@ -233,6 +241,11 @@ impl Sessions {
 
     pub fn is_live(&self, session: Uuid) -> bool {
         self.live.contains_key(&session)
+    }
+
+    /// The trips under a live session.
+    pub fn trips(&self, session: Uuid) -> Option<&[dossier::Tripped]> {
+        self.live.get(&session).map(|session| &session.brief.dossier.trips[..])
     }
 
     pub fn views(&self, world: &World) -> Vec<View> {

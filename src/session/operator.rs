@@ -10,7 +10,7 @@ use super::record::{Pause, Phase, Session};
 use crate::gate;
 use crate::hcp::{ReasonCode, Rejection};
 
-const MIN_ID_LENGTH: usize = 6;
+pub const MIN_ID_LENGTH: usize = 6;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -57,8 +57,11 @@ impl Session {
                 ("denied", json!({}))
             }
             (Verb::Approve | Verb::Deny, Phase::Withheld(..)) => {
+                let event = if verb == Verb::Approve { "released" } else { "withheld" };
+                // First, since this closes the session.
+                self.note_act(event, by, turn);
                 self.release(Some(by).filter(|_| verb == Verb::Approve), turn);
-                (if verb == Verb::Approve { "released" } else { "withheld" }, json!({}))
+                (event, json!({}))
             }
             (Verb::Pause, Phase::Working) => {
                 self.pause(Pause::Operator { by: by.into() }, turn);
@@ -96,6 +99,9 @@ impl Session {
                 ));
             }
         };
+        if matches!(event, "approved" | "paused" | "resumed") {
+            self.note_act(event, by, turn);
+        }
         self.audit(event, by, details, turn);
         Ok(format!("{} was {event} by {by}", self.brief.id))
     }

@@ -12,9 +12,9 @@ use crate::site::capability::Plot;
 const WIDTH: u32 = 800;
 const PANEL_HEIGHT: u32 = 400;
 const INK: RGBColor = RGBColor(0, 90, 160);
-const GRID: RGBColor = RGBColor(225, 225, 225);
+pub const GRID: RGBColor = RGBColor(225, 225, 225);
 /// Larger numbers are left out, since the arithmetic on their axis could overflow.
-const MAX_MAGNITUDE: f64 = 1e100;
+pub const MAX_MAGNITUDE: f64 = 1e100;
 
 struct Panel {
     labels: [String; 2],
@@ -22,7 +22,7 @@ struct Panel {
 }
 
 /// One reading against another if the rows have such pairs, and else a panel for each against time.
-pub fn plot(table: &Table, axes: Option<&Plot>) -> Result<String, Box<dyn Error>> {
+pub(super) fn plot(table: &Table, axes: Option<&Plot>) -> Result<String, Box<dyn Error>> {
     let panels = match axes.and_then(|axes| Panel::of_pairs(table, axes)) {
         Some(panel) => vec![panel],
         None => table.columns.iter().map(|column| Panel::against_time(table, *column)).collect(),
@@ -84,7 +84,7 @@ fn label(Column { name, unit }: Column) -> String {
 }
 
 /// An axis with some room around the values, even if they are all alike.
-fn span(values: impl Iterator<Item = f64> + Clone) -> Range<f64> {
+pub fn span(values: impl Iterator<Item = f64> + Clone) -> Range<f64> {
     let [low, high] = [f64::min, f64::max].map(|extreme| values.clone().reduce(extreme).unwrap_or_default());
     let size = low.abs().max(high.abs());
     let room = if size < 1.0 / MAX_MAGNITUDE { 1.0 } else { (0.05 * (high - low)).max(1e-6 * size) };
@@ -92,7 +92,7 @@ fn span(values: impl Iterator<Item = f64> + Clone) -> Range<f64> {
 }
 
 /// With the digits that matter on this axis, and an exponent if it is very small or very large.
-fn tick(value: f64, axis: &Range<f64>) -> String {
+pub fn tick(value: f64, axis: &Range<f64>) -> String {
     let grain = 10_f64.powf((axis.end - axis.start).log10().floor() - 3.0);
     let value = crate::site::units::tidy((value / grain).round() * grain) + 0.0;
     let is_plain = value == 0.0 || (1e-3..1e6).contains(&axis.start.abs().max(axis.end.abs()));

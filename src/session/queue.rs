@@ -127,6 +127,7 @@ impl Session {
         let token = turn.key.sign(&grant);
         (self.brief.granted, self.brief_changed) = (Some((grant, token.clone())), true);
         (self.progress.state, self.working.era) = (State::Running, turn.world.era);
+        self.note_start(turn);
 
         let constraints = Granted { max_duration, abort_timeout: site.config.limits.abort_timeout.0 };
         let accepted = Accepted {

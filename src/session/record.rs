@@ -9,6 +9,7 @@ use sha2::{Digest, Sha256};
 use uuid::Uuid;
 
 use super::Turn;
+use super::dossier::Dossier;
 use super::effects::{Audit, Change, Ended};
 use super::moment::Moment;
 use super::recovery::{Recovery, Restarts};
@@ -16,6 +17,7 @@ use crate::gate::{Assessment, Grant};
 use crate::hcp::{Artifact, DataClass, ErrorCode, Interruption, Message, PeerId, Rejection, Risk, State, Task};
 use crate::procedure::{Call, Measurement, Pursuit, Run};
 
+pub const ARCHIVES: &str = "archive/";
 pub const BRIEFS: &str = "brief/";
 pub const PROGRESS: &str = "progress/";
 
@@ -24,7 +26,7 @@ pub fn progress_key(id: Uuid) -> String {
 }
 
 pub fn archive_key(id: Uuid) -> String {
-    format!("archive/{id}")
+    format!("{ARCHIVES}{id}")
 }
 
 pub fn receipt_key(caller: &PeerId, message_id: &str) -> String {
@@ -63,6 +65,8 @@ pub struct Brief {
     /// The decisions on each of its goals that has begun.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub pursuits: Vec<Pursuit>,
+    #[serde(default)]
+    pub dossier: Dossier,
 }
 
 /// The part of a session that each checkpoint rewrites.
@@ -149,6 +153,8 @@ pub struct Archive {
     pub final_state: State,
     /// The payload of its `task_completed` or `task_failed`, whether or not that was released.
     pub result: Value,
+    #[serde(default)]
+    pub dossier: Dossier,
 }
 
 pub struct Session {
@@ -175,6 +181,8 @@ pub struct Working {
     pub at_rest_since: Option<Instant>,
     /// It ends without its table and plot, as making those may be what crashes the daemon.
     pub files_nothing: bool,
+    /// The dossier knows the files that this run of the daemon has loaded.
+    pub has_noted_setup: bool,
     /// The outputs that it has set.
     pub set: std::collections::BTreeSet<String>,
     /// The value of `Progress::elapsed` at which the model was asked about the open decision.

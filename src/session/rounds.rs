@@ -54,6 +54,9 @@ impl Session {
             && self.working.asked_at.is_some()
             && decision == self.decisions()
         {
+            if advice.is_ok() {
+                self.note_model(turn);
+            }
             self.choose(advice, turn);
         }
     }

@@ -53,9 +53,17 @@ pub fn make_up_for(trace: Trace, turn: &mut Turn) {
         let failed = Body::Failed(Failed::bare(ErrorCode::InternalError, LOST));
         let message = stream::message(&caller, Some(session), &failed, &[], turn);
         turn.effects.mail.push(Mail { message, is_secret: false });
-        let (task, calls, result) = (Task::default(), Vec::new(), json!(failed));
-        let archive =
-            Archive { caller, task, calls, approved_by: None, closed_at: now, final_state: State::Failed, result };
+        let (task, calls, result, dossier) = (Task::default(), Vec::new(), json!(failed), Default::default());
+        let archive = Archive {
+            caller,
+            task,
+            calls,
+            approved_by: None,
+            closed_at: now,
+            final_state: State::Failed,
+            result,
+            dossier,
+        };
         put(archive_key(session), json!(archive), turn);
         note("closed", turn);
     }

@@ -27,6 +27,7 @@ const MAX_COUNTED_TICK: Duration = Duration::from_secs(1);
 
 impl Session {
     pub fn tick(&mut self, elapsed: Duration, turn: &mut Turn) {
+        self.note_surroundings(turn);
         if self.is_recovering() {
             self.go_on_recovering(elapsed, turn);
             // At once, or the queue could start a task that the outage has taken past its time limit.

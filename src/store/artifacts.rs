@@ -1,7 +1,7 @@
 //! Each session's files, in a folder of its own. A sealed file has one encrypted piece on each line.
 
 use std::fs;
-use std::io::Write;
+use std::io::{BufRead, BufReader, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 
 use sha2::{Digest, Sha256};
@@ -16,6 +16,7 @@ const SEALED: &str = ".sealed";
 /// By how a name ends. Any other file, such as one that a crash left half written, isn't an artifact.
 const MEDIA_TYPES: [(&str, &str); 3] = [(".csv", "text/csv"), (".json", "application/json"), (".svg", "image/svg+xml")];
 
+#[derive(Clone)]
 pub struct Artifacts {
     pub folder: PathBuf,
     pub sealer: Sealer,
@@ -53,42 +54,88 @@ impl Artifacts {
         Ok(files::list(&folder).map_err(Error::at(&folder))?.into_iter().map(|path| (name(&path), path)).collect())
     }
 
-    /// Those of the session's files that can be read, by name, with the size and checksum of what they hold.
-    pub fn list(&self, session: Uuid) -> Result<Vec<Artifact>, Error> {
-        let mut artifacts = Vec::new();
-        for (name, _) in &self.files(session)? {
-            if let Some((_, media_type)) = MEDIA_TYPES.into_iter().find(|(ending, _)| name.ends_with(ending)) {
-                let Ok(contents) = self.read(session, name).inspect_err(|fault| tracing::warn!("left out: {fault}"))
-                else {
-                    continue;
-                };
-                let (uri, checksum) = (
-                    format!("hcp://{session}/artifacts/{name}"),
-                    format!("sha256:{}", hex::encode(Sha256::digest(&contents))),
-                );
-                artifacts.push(Artifact {
-                    name: name.into(),
-                    media_type: media_type.into(),
-                    uri,
-                    size_bytes: contents.len() as u64,
-                    checksum,
-                });
-            }
-        }
-        artifacts.sort_by(|a, b| a.name.cmp(&b.name));
-        Ok(artifacts)
+    /// The sessions that have a folder.
+    pub fn sessions(&self) -> impl Iterator<Item = Uuid> + use<> {
+        let entries = fs::read_dir(&self.folder).into_iter().flatten().flatten();
+        entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
     }
 
-    /// `name` must be one that [`Self::list`] gave.
-    pub fn read(&self, session: Uuid, name: &str) -> Result<Vec<u8>, Error> {
-        let (plain, sealed) = (self.path(session, name, false), self.path(session, name, true));
-        if plain.exists() {
-            return fs::read(&plain).map_err(Error::at(&plain));
+    /// The names of the session's artifacts, in order. It opens none of them.
+    pub fn names(&self, session: Uuid) -> Result<Vec<String>, Error> {
+        let mut names: Vec<_> = self.files(session)?.into_iter().map(|(name, _)| name).collect();
+        names.retain(|name| media_type(name).is_some());
+        names.sort();
+        Ok(names)
+    }
+
+    /// How much of the disk the session's files take.
+    pub fn stored_bytes(&self, session: Uuid) -> Result<u64, Error> {
+        Ok(self.files(session)?.iter().filter_map(|(_, path)| path.metadata().ok()).map(|file| file.len()).sum())
+    }
+
+    /// Those of the named files that can be read, with the size and checksum of what they hold.
+    pub fn describe(&self, session: Uuid, names: &[String]) -> Vec<Artifact> {
+        let describe = |name: &String| {
+            let (mut hash, mut size_bytes) = (Sha256::new(), 0);
+            let read = self.stream(session, name, 0, |text| {
+                hash.update(text);
+                size_bytes += text.len() as u64;
+                true
+            });
+            read.inspect_err(|fault| tracing::warn!("left out: {fault}")).ok()?;
+            Some(Artifact {
+                name: name.clone(),
+                media_type: media_type(name)?.into(),
+                uri: format!("hcp://{session}/artifacts/{name}"),
+                size_bytes,
+                checksum: format!("sha256:{}", hex::encode(hash.finalize())),
+            })
+        };
+        names.iter().filter_map(describe).collect()
+    }
+
+    /// For a file that is known to be small.
+    pub fn read(&self, session: Uuid, name: &str) -> Result<String, Error> {
+        let mut whole = String::new();
+        self.stream(session, name, 0, |text| {
+            whole.push_str(text);
+            true
+        })?;
+        Ok(whole)
+    }
+
+    /// Gives `take` the file's text from the position `from`, in whole lines, until it says that it has had enough.
+    /// Returns the position of the rest, if it did. `name` must be one that [`Self::names`] gave.
+    pub fn stream(
+        &self,
+        session: Uuid,
+        name: &str,
+        mut from: u64,
+        mut take: impl FnMut(&str) -> bool,
+    ) -> Result<Option<u64>, Error> {
+        let is_secret = !self.path(session, name, false).exists();
+        let (path, label) = (self.path(session, name, is_secret), format!("{session}/{name}"));
+        let mut file = BufReader::with_capacity(64 << 10, fs::File::open(&path).map_err(Error::at(&path))?);
+        file.seek(SeekFrom::Start(from)).map_err(Error::at(&path))?;
+        let mut line = Vec::new();
+        loop {
+            line.clear();
+            from += file.read_until(b'\n', &mut line).map_err(Error::at(&path))? as u64;
+            // A sample without its line's end is still being written, or was cut short by a crash.
+            if line.is_empty() || name == SAMPLES && !line.ends_with(b"\n") {
+                return Ok(None);
+            }
+            let text = str::from_utf8(&line).map_or_else(|_| String::from_utf8_lossy(&line), Into::into);
+            let wants_more = if is_secret {
+                let opened = self.sealer.open_text(&label, text.trim_end())?;
+                take(str::from_utf8(&opened).map_err(Error::at(&path))?)
+            } else {
+                take(&text)
+            };
+            if !wants_more {
+                return Ok(Some(from));
+            }
         }
-        let lines = fs::read_to_string(&sealed).map_err(Error::at(&sealed))?;
-        let pieces: Result<Vec<_>, _> =
-            lines.lines().map(|line| self.sealer.open_text(&format!("{session}/{name}"), line)).collect();
-        Ok(pieces?.concat())
     }
 
     fn encode(&self, session: Uuid, name: &str, text: &str, is_secret: bool) -> Result<String, Error> {
@@ -112,6 +159,10 @@ impl Artifacts {
     }
 }
 
+fn media_type(name: &str) -> Option<&'static str> {
+    MEDIA_TYPES.into_iter().find(|(ending, _)| name.ends_with(ending)).map(|(_, media_type)| media_type)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -121,7 +172,7 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let artifacts = Artifacts { folder: folder.path().into(), sealer: Sealer::new(&[3; 32]) };
         artifacts.write(Uuid::nil(), "plot.svg", "<svg>\n</svg>", true).unwrap();
-        let listed = artifacts.list(Uuid::nil()).unwrap().remove(0);
+        let listed = artifacts.describe(Uuid::nil(), &artifacts.names(Uuid::nil()).unwrap()).remove(0);
         assert_eq!((&*listed.name, &*listed.media_type, listed.size_bytes), ("plot.svg", "image/svg+xml", 12));
     }
 
@@ -134,11 +185,12 @@ mod tests {
             artifacts.append(session, "samples.csv", "t", "1", is_secret).unwrap();
             let path = artifacts.path(session, "samples.csv", is_secret);
             fs::File::options().append(true).open(&path).unwrap().write_all(&[b'9'; 1000]).unwrap();
+            assert_eq!(artifacts.read(session, "samples.csv").unwrap(), "t\n1\n");
             artifacts.append(session, "samples.csv", "t", "2", is_secret).unwrap();
 
-            assert_eq!(artifacts.read(session, "samples.csv").unwrap(), b"t\n1\n2\n");
+            assert_eq!(artifacts.read(session, "samples.csv").unwrap(), "t\n1\n2\n");
             assert_eq!(fs::read(&path).unwrap() == b"t\n1\n2\n", !is_secret);
-            let listed = artifacts.list(session).unwrap().remove(0);
+            let listed = artifacts.describe(session, &artifacts.names(session).unwrap()).remove(0);
             assert_eq!(
                 (listed.size_bytes, listed.checksum),
                 (6, format!("sha256:{}", hex::encode(Sha256::digest("t\n1\n2\n"))))

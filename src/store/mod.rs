@@ -104,6 +104,16 @@ impl<M: Medium> Store<M> {
         self.medium.entries(prefix, prefix).map(|entry| self.decode(entry?))
     }
 
+    /// Those that follow the key `after`, each with its key even if it can't be read.
+    pub fn scan_after<T: DeserializeOwned>(
+        &self,
+        prefix: &str,
+        after: &str,
+    ) -> impl Iterator<Item = Result<(String, Result<T, Error>), Error>> + use<'_, T, M> {
+        let entries = self.medium.entries(prefix, prefix.max(format!("{after}\u{1}").as_str()));
+        entries.map(|entry| entry.map(|entry| (entry.0.clone(), self.decode(entry).map(|record| record.value))))
+    }
+
     pub fn put(&self, batch: &mut Batch, key: String, value: &impl Serialize, is_secret: bool) -> Result<(), Error> {
         let json = serde_json::to_vec(value).map_err(|fault| Error::Damaged(key.clone(), fault.to_string()))?;
         let bytes = if is_secret {

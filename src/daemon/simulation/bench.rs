@@ -184,6 +184,9 @@ impl Premises for SharedBench {
             None => 0.0,
         };
         look(&World {
+            trips: &[],
+            identity: &|_| None,
+            model: &|| None,
             moment: &bench.moment,
             instant: bench.instant + Duration::from_millis(1),
             reading: &|channel| Some(Sample { value: value(channel), at: bench.instant }),

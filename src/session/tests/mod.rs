@@ -130,6 +130,9 @@ impl Lab {
         };
         let (last_trip, unavailable) = ((self.era > 0).then(|| "gas_alarm".into()), &IndexMap::new());
         let world = World {
+            trips: &[],
+            identity: &|_| None,
+            model: &|| Some(dossier::Model { name: "tiny".into(), source: String::new(), files: Default::default() }),
             moment: &self.moment,
             room: self.room,
             mode: Mode::Full,
