@@ -45,6 +45,7 @@ mod sim;
 mod site;
 mod socket;
 mod store;
+mod telemetry;
 mod tools;
 
 pub use cli::main;

@@ -1,5 +1,6 @@
 //! The command line. Scripts depend on its commands, flags and JSON: add, but don't change.
 
+mod alarms;
 mod audit;
 mod backup;
 mod broker;
@@ -91,6 +92,13 @@ enum Command {
     Estop,
     /// Clear the latch, once its causes have cleared
     Reset,
+    /// Stop an alarm's repeats, and tell the others that you have it in hand
+    Acknowledge {
+        /// The alarm's number [default: all]
+        id: Option<u64>,
+    },
+    /// Raise a test alarm, and say whether each webhook and MQTT took it
+    AlarmTest,
     /// Make the rig safe without the daemon
     SafeState,
     /// Plan requests from standard input, one a line, moving nothing
@@ -217,6 +225,8 @@ fn run(Cli { site: chosen, command, .. }: Cli, output: Output) -> anyhow::Result
         Command::Resume { id } => operator::operate(site, Verb::Resume, id, output),
         Command::Cancel { id } => operator::operate(site, Verb::Abort, id, output),
         Command::Reset => operator::reset(site, output),
+        Command::Acknowledge { id } => alarms::acknowledge(site, id, output),
+        Command::AlarmTest => alarms::test(site, output),
         Command::Artifact { session, name } => operator::artifact(site, session, name),
         Command::Replay(args) => replay::run(site, &args, output),
         Command::Forget { session } => operator::forget(site, session, output),

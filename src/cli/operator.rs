@@ -89,6 +89,7 @@ fn describe(status: &Status, command: &str) -> Result<String, std::fmt::Error> {
     if !status.trips.is_empty() {
         writeln!(text, "Once the cause is put right: {command} reset")?;
     }
+    text += &super::alarms::describe(&status.alarms, command);
     for (hazard, reason) in &status.unavailable {
         writeln!(text, "{hazard} can't be used: {}", inline(reason))?;
     }

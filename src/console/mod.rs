@@ -32,6 +32,11 @@ pub enum Request {
     Status,
     Estop,
     Reset,
+    /// Without an id, every alarm.
+    Acknowledge {
+        id: Option<u64>,
+    },
+    TestAlarm,
     Read {
         channel: String,
     },

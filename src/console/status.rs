@@ -15,6 +15,7 @@ use crate::session::{Room, View};
 use crate::site::Site;
 use crate::site::driver::Value;
 use crate::site::rig::Channel;
+use crate::telemetry::Alarm;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Status {
@@ -29,6 +30,9 @@ pub struct Status {
     /// Hazards that can't be used now, each with the reason.
     pub unavailable: IndexMap<String, String>,
     pub readings: IndexMap<String, Reading>,
+    /// Oldest first.
+    #[serde(default)]
+    pub alarms: Vec<Alarm>,
     #[serde(flatten)]
     pub desk: Desk,
 }
@@ -44,6 +48,9 @@ pub struct Desk {
     pub storage: Storage,
     pub dead_letters: u64,
     pub last_dead_letter: Option<DeadLetter>,
+    /// A T3 or T4 task has lately been at work.
+    #[serde(skip)]
+    pub had_secrets: bool,
     /// Why this part is empty, if it shouldn't be.
     pub problem: Option<String>,
 }
@@ -95,6 +102,7 @@ impl Status {
             live: snapshot.live.clone(),
             unavailable: snapshot.unavailable.clone(),
             readings: site.polled().into_iter().map(reading).collect(),
+            alarms: Vec::new(),
             desk,
         }
     }

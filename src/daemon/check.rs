@@ -9,6 +9,7 @@ use crate::rules::coverage;
 use crate::site::driver::Driver;
 use crate::site::{Error, Files, Site};
 use crate::store::{self, Sealer};
+use crate::telemetry::Routes;
 use crate::{instrument, procedure};
 
 pub fn load(folder: &Path) -> Result<Site, Error> {
@@ -44,11 +45,12 @@ pub fn load_for_safety(files: Files) -> Result<Site, Error> {
 pub struct Secrets {
     pub sealer: Sealer,
     pub broker: Option<Address>,
+    pub routes: Routes,
 }
 
 pub fn secrets(site: &Site) -> Result<Secrets, Error> {
     let broker = site.config.broker.as_ref().map(|broker| Address::load(broker, site.files.root())).transpose();
-    Ok(Secrets { sealer: sealer(site)?, broker: site.place.key("broker").check(broker)? })
+    Ok(Secrets { sealer: sealer(site)?, broker: site.place.key("broker").check(broker)?, routes: Routes::load(site)? })
 }
 
 pub fn sealer(site: &Site) -> Result<Sealer, Error> {

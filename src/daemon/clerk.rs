@@ -23,6 +23,7 @@ use crate::hcp::Envelope;
 use crate::session::{Input, Sessions, Verb};
 use crate::site::Site;
 use crate::store::{self, Disk, Sealer, Store};
+use crate::telemetry::Alarm;
 
 const TICK: Duration = Duration::from_millis(25);
 const HOUSEKEEPING_EVERY: Duration = Duration::from_secs(1);
@@ -54,6 +55,7 @@ pub enum Event {
 /// What an operator asks of the clerk.
 pub enum Errand {
     Operate { verb: Verb, id: String },
+    NoteAcknowledged { alarms: Vec<Alarm> },
     Artifact { session: Uuid, name: String },
     Forget { session: Uuid },
     Records { after: String },
@@ -200,6 +202,9 @@ impl Clerk {
         let registry = &mut self.registry;
         Ok(match errand {
             Errand::Operate { verb, id } => registry.operate(verb, &id, by)?.map(Into::into),
+            Errand::NoteAcknowledged { alarms } => {
+                Ok(registry.premises.journal.note("acknowledged", by, None, json!({"alarms": alarms}))?.into())
+            }
             Errand::Artifact { session, name } => registry.artifact(session, &name, by)?,
             Errand::Forget { session } => registry.forget(session, by)?.inspect(|_| self.must_rewrite = true),
             Errand::Records { after } => {
@@ -225,6 +230,7 @@ impl Clerk {
                 room: premises.space.room,
                 damaged_stores: self.state.damaged_stores(),
             },
+            had_secrets: premises.secret_at.is_some_and(|at| at.elapsed() < SECRET_FOR),
             problem: None,
         }
     }

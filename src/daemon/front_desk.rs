@@ -11,6 +11,7 @@ use crate::console::{self, Desk, Peer, Reply, Request, Status};
 use crate::guard::{self, Activity, Guard};
 use crate::hcp::{Envelope, PeerId};
 use crate::site::Site;
+use crate::telemetry::Monitor;
 
 const STATUS_PATIENCE: Duration = Duration::from_secs(3);
 const PATIENCE: Duration = Duration::from_secs(15);
@@ -20,6 +21,7 @@ const RESET_PATIENCE: Duration = Duration::from_millis(1500);
 pub struct FrontDesk {
     pub site: Arc<Site>,
     pub guard: Guard,
+    pub monitor: Monitor,
     pub events: mpsc::Sender<Event>,
 }
 
@@ -33,6 +35,7 @@ impl FrontDesk {
                     .ask_clerk(Event::Desk, STATUS_PATIENCE)
                     .unwrap_or_else(|problem| Desk { problem: Some(problem), ..Desk::default() });
                 let mut status = Status::new(&self.site, &self.guard.snapshot(), desk);
+                status.alarms = self.monitor.alarms();
                 if !is_operator {
                     status.redact();
                 }
@@ -49,6 +52,8 @@ impl FrontDesk {
             }
             Request::Try { task } => self.try_task(task.into(), by),
             Request::Reset => self.reset(&by),
+            Request::Acknowledge { id } => self.acknowledge(id, by),
+            Request::TestAlarm => self.monitor.test(&by).map(|trial| json!(trial)),
             Request::Operate { verb, id } => self.send_clerk(Errand::Operate { verb, id }, by),
             Request::Artifact { session, name } => self.send_clerk(Errand::Artifact { session, name }, by),
             Request::Forget { session } => self.send_clerk(Errand::Forget { session }, by),
@@ -68,6 +73,20 @@ impl FrontDesk {
                 Err(_) => std::thread::sleep(RESET_PATIENCE / 75),
             }
         }
+    }
+
+    /// It takes effect first, so that the alarm about a store that hangs can be acknowledged too.
+    fn acknowledge(&self, id: Option<u64>, by: String) -> Reply {
+        let alarms = self.monitor.acknowledge(id, &by)?;
+        let ids: Vec<_> = alarms.iter().map(|alarm| alarm.id.to_string()).collect();
+        if ids.is_empty() {
+            return Ok("nothing was waiting to be acknowledged".into());
+        }
+        let (done, errand) = (format!("{by} acknowledged {}", ids.join(", ")), Errand::NoteAcknowledged { alarms });
+        Ok(match self.ask_clerk(|reply| Event::Errand { errand, by, reply }, STATUS_PATIENCE) {
+            Ok(_) => done.into(),
+            Err(problem) => format!("{done}, but the audit log doesn't have that yet: {problem}").into(),
+        })
     }
 
     fn try_task(&self, task: serde_json::Value, by: String) -> Reply {

@@ -7,6 +7,7 @@
 //! | planner | the model's process |
 //! | tools | the MCP servers' processes |
 //! | broker | the AMQP connections |
+//! | alarms, one per webhook, mqtt, metrics | what goes out to staff (see `telemetry`) |
 //! | console | the control socket |
 
 mod archive;
@@ -44,6 +45,7 @@ use crate::console;
 use crate::guard::{Activity, Guard};
 use crate::hcp::Envelope;
 use crate::site::Site;
+use crate::telemetry::{Ending, Monitor};
 
 const CLERK_PATIENCE: Duration = Duration::from_secs(10);
 /// With the clerk stuck for this long, no hold would end and no abort would be heard.
@@ -52,6 +54,7 @@ const CLERK_HUNG_AFTER: Duration = Duration::from_secs(20);
 pub struct Daemon {
     pub site: Arc<Site>,
     pub guard: Guard,
+    monitor: Monitor,
     events: mpsc::Sender<Event>,
     clerk: JoinHandle<anyhow::Result<()>>,
     /// Health checks since the clerk last took a turn.
@@ -74,12 +77,20 @@ impl Daemon {
             let _ = notices.send(Event::Notice(notice));
         })?;
 
+        let monitor = Monitor::new(site.clone(), guard.clone(), secrets.routes);
         let unheard = Arc::new(AtomicU32::new(0));
         let staff = || {
             // First, so that an e-stop reaches this guard however long the store takes to open.
-            let desk = FrontDesk { site: site.clone(), guard: guard.clone(), events: events.clone() };
+            let desk = FrontDesk {
+                site: site.clone(),
+                guard: guard.clone(),
+                monitor: monitor.clone(),
+                events: events.clone(),
+            };
             console::serve(&custody.state.socket(), move |request, peer| desk.answer(request, peer))
                 .context("can't open the control socket")?;
+            let questions = events.clone();
+            monitor.start(move |reply| _ = questions.send(Event::Desk(reply))).context("can't start the alarms")?;
             custody.state.remember(&site)?;
             let clerk = Clerk::open(site.clone(), &custody.state, secrets.sealer, guard.clone(), events.clone())?;
             let (has_mail, unheard) = (clerk.has_mail(), unheard.clone());
@@ -90,9 +101,10 @@ impl Daemon {
                 .transpose()?;
             anyhow::Ok((clerk, broker))
         };
-        let (clerk, broker) = staff().inspect_err(|_| _ = guard.halt())?;
+        let (clerk, broker) =
+            staff().inspect_err(|_| _ = guard.halt()).inspect_err(|_| monitor.stop(Ending::Failed))?;
         guard.wait_for(CLERK_PATIENCE, |snapshot| snapshot.activity != Activity::MakingSafe);
-        Ok(Self { site, guard, events, clerk, unheard, broker, _custody: custody })
+        Ok(Self { site, guard, monitor, events, clerk, unheard, broker, _custody: custody })
     }
 
     /// Submits as the caller `local`, and gives every message for that caller from now on.
@@ -114,6 +126,11 @@ impl Daemon {
 
     /// Makes the rig safe. Tasks stay in the store, and recover at the next start.
     pub fn stop(self) -> anyhow::Result<()> {
+        let monitor = self.monitor.clone();
+        self.wind_up().inspect(|()| monitor.stop(Ending::Stopped)).inspect_err(|_| monitor.stop(Ending::Failed))
+    }
+
+    fn wind_up(self) -> anyhow::Result<()> {
         drop(self.broker);
         let _ = self.events.send(Event::StopWork { was_asked: self.guard.is_running() });
         let halted = self.guard.halt().context("the rig may not be safe; inspect it");

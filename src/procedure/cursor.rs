@@ -30,6 +30,9 @@ pub struct Cursor {
     /// Why the guard is holding its write back, and the value of `waited` at which to ask again.
     #[serde(skip)]
     pub held_back: Option<(String, Duration)>,
+    /// The nearest that a settling output has come to its target, and the value of `waited` then.
+    #[serde(skip)]
+    pub nearest: Option<(f64, Duration)>,
     /// When the present condition was reached. An older reading may be from before the last write.
     #[serde(skip)]
     reached: Option<Instant>,

@@ -11,6 +11,7 @@ mod goal;
 mod interruption;
 mod prospect;
 mod run;
+mod stall;
 mod standing;
 mod status;
 mod tally;

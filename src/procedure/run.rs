@@ -112,6 +112,7 @@ impl Run {
                 | OpKind::Tool(_) => false,
                 OpKind::Fail { message } => return Err(message.clone()),
                 OpKind::Settle { channel, within_s } => {
+                    self.note_approach(lane, channel, program, bench);
                     let miss = self.standing(program, site).out_of_band(channel, bench);
                     self.lanes()[lane].has_come(miss, site, *within_s)?
                 }

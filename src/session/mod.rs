@@ -17,6 +17,7 @@ mod intake;
 mod load;
 mod moment;
 mod operator;
+mod pace;
 mod plot;
 mod queue;
 mod readings;

@@ -179,6 +179,8 @@ pub struct Working {
     pub set: std::collections::BTreeSet<String>,
     /// The value of `Progress::elapsed` at which the model was asked about the open decision.
     pub asked_at: Option<Duration>,
+    /// Counts the phases that it has entered.
+    pub phase_number: u64,
     pub announced_step: Option<usize>,
     /// Each is a value of `Progress::elapsed`.
     pub stored: Duration,
@@ -195,6 +197,7 @@ impl Session {
     pub fn enter(&mut self, phase: Phase) {
         (self.progress.phase, self.progress.waited) = (phase, Duration::ZERO);
         self.progress_changed = true;
+        self.working.phase_number += 1;
     }
 
     pub fn data_class(&self) -> DataClass {

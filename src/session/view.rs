@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::World;
+use super::pace::Pace;
 use super::record::{Pause, Phase, Session};
 use crate::hcp::{DataClass, PeerId, Risk, State, WaitingFor};
 use crate::site::Site;
@@ -28,6 +29,8 @@ pub struct View {
     pub step: Option<usize>,
     /// Of the present hold, in process time.
     pub held_s: f64,
+    #[serde(skip)]
+    pub pace: Pace,
 }
 
 impl Session {
@@ -47,6 +50,7 @@ impl Session {
             estimated_s: brief.assessment.as_ref().map(|assessment| assessment.program.takes_s()),
             step: brief.granted.as_ref().map(|_| self.step_number()),
             held_s: self.progress.run.held_s(),
+            pace: self.pace(site),
         }
     }
 

@@ -7,6 +7,7 @@ use indexmap::IndexMap;
 use serde::Deserialize;
 
 use super::broker::Broker;
+use super::monitoring::Monitoring;
 use super::schedule::Unattended;
 use super::storage::Storage;
 use super::tools::Server;
@@ -38,6 +39,8 @@ pub struct Config {
     pub agent: Agent,
     #[serde(default)]
     pub storage: Storage,
+    #[serde(default)]
+    pub monitoring: Monitoring,
     #[serde(default)]
     pub callers: IndexMap<PeerId, Caller>,
     #[serde(default)]
@@ -157,6 +160,7 @@ impl Config {
                 .key("speed")
                 .require(in_range, format_args!("speed must be from 1 to {MAX_SPEED}"))?;
         }
+        self.monitoring.check(&place.key("monitoring"))?;
         for (id, caller) in &self.callers {
             let place = place.key("callers").key(id);
             let is_remote = caller.broker_user.is_some() || caller.trusted_up_to.is_some();

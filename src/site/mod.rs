@@ -12,6 +12,7 @@ pub mod expr;
 #[cfg(any(test, fuzzing))]
 pub mod fuzzing;
 mod level;
+pub mod monitoring;
 pub mod profile;
 pub mod rig;
 pub mod schedule;

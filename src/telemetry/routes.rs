@@ -1,0 +1,48 @@
+//! Where alarms go, with the secrets and certificates that `[monitoring]` names read from their files.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use rustls::crypto::CryptoProvider;
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
+
+use super::mqtt::Mqtt;
+use super::webhook::Webhook;
+use crate::site::{self, Error, Site};
+
+pub struct Routes {
+    pub(super) webhooks: Vec<Webhook>,
+    pub(super) mqtt: Option<Mqtt>,
+}
+
+impl Routes {
+    /// Opens no connection.
+    pub fn load(site: &Site) -> Result<Self, Error> {
+        let (config, place) = (&site.config.monitoring, site.place.key("monitoring"));
+        let webhooks = config
+            .webhooks
+            .iter()
+            .map(|(name, hook)| place.key("webhooks").key(name).check(Webhook::load(site, name, hook)));
+        let mqtt = config.mqtt.as_ref().map(|mqtt| place.key("mqtt").check(Mqtt::load(site, mqtt)));
+        Ok(Self { webhooks: webhooks.collect::<Result<_, _>>()?, mqtt: mqtt.transpose()? })
+    }
+}
+
+pub fn read(site: &Site, name: &Path) -> Result<String, String> {
+    let bytes = std::fs::read(site.path(name)).map_err(|fault| format!("can't read {}: {fault}", name.display()))?;
+    Ok(site::decode(&bytes).trim_end_matches('\n').into())
+}
+
+pub fn authorities(site: &Site, name: &Path) -> Result<Vec<CertificateDer<'static>>, String> {
+    let found: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(read(site, name)?.as_bytes()).collect();
+    found
+        .ok()
+        .filter(|found| !found.is_empty())
+        .ok_or("`ca_file` holds no certificate; it must be in PEM format".into())
+}
+
+pub fn cryptography() -> Arc<CryptoProvider> {
+    #[allow(deprecated, reason = "ring lacks post-quantum key exchange, and no secret task's data goes this way")]
+    rustls::crypto::ring::default_provider().into()
+}
