@@ -1,5 +1,6 @@
 //! The command line. Scripts depend on its commands, flags and JSON: add, but don't change.
 
+mod alarms;
 mod audit;
 mod backup;
 mod broker;
@@ -98,6 +99,13 @@ enum Command {
     Estop,
     /// Clear the latch, once its causes have cleared
     Reset,
+    /// Stop an alarm's repeats, and tell the others that you have it in hand
+    Acknowledge {
+        /// The alarm's number [default: all]
+        id: Option<u64>,
+    },
+    /// Raise a test alarm, and say whether each webhook and MQTT took it
+    AlarmTest,
     /// Make the rig safe without the daemon
     SafeState,
     /// Plan requests from standard input, one a line, moving nothing
@@ -230,6 +238,8 @@ fn run(Cli { site: chosen, command, .. }: Cli, output: Output) -> anyhow::Result
         Command::Reset => operator::reset(site, output),
         Command::History(args) => history::run(site, &args, output),
         Command::Artifact { session, name } => history::artifact(site, session, &name),
+        Command::Acknowledge { id } => alarms::acknowledge(site, id, output),
+        Command::AlarmTest => alarms::test(site, output),
         Command::Replay(args) => replay::run(site, &args, output),
         Command::Forget { session } => history::forget(site, session, output),
         Command::Backup { file } => backup::backup(site, &file, output),

@@ -37,6 +37,11 @@ pub enum Request {
     Status,
     Estop,
     Reset,
+    /// Without an id, every alarm.
+    Acknowledge {
+        id: Option<u64>,
+    },
+    TestAlarm,
     Read {
         channel: String,
     },

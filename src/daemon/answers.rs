@@ -1,4 +1,4 @@
-//! The errands that a screen needs: answering just the question that it showed, and knowing what it mustn't show.
+//! What a screen needs of the registry: answering just the question that it showed, and knowing what it mustn't show.
 
 use serde_json::json;
 use uuid::Uuid;

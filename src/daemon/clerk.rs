@@ -23,6 +23,7 @@ use crate::hcp::Envelope;
 use crate::session::{Input, Sessions, Verb};
 use crate::site::Site;
 use crate::store::{self, Disk, Sealer, Store};
+use crate::telemetry::Alarm;
 
 const TICK: Duration = Duration::from_millis(25);
 const HOUSEKEEPING_EVERY: Duration = Duration::from_secs(1);
@@ -57,9 +58,8 @@ pub type Consultation = Box<dyn FnOnce(&mut Registry<Disk, Lab>) -> Result<(), s
 
 /// What an operator asks of the clerk.
 pub enum Errand {
-    Answer { verb: Verb, session: Uuid, digest: String },
-    DataClasses { sessions: Vec<Uuid> },
     Operate { verb: Verb, id: String },
+    NoteAcknowledged { alarms: Vec<Alarm> },
     Forget { session: Uuid },
     Records { after: String },
 }
@@ -205,9 +205,10 @@ impl Clerk {
     fn run_errand(&mut self, errand: Errand, by: &str) -> Result<Reply, store::Error> {
         let registry = &mut self.registry;
         Ok(match errand {
-            Errand::Answer { verb, session, digest } => registry.answer(verb, session, &digest, by)?,
-            Errand::DataClasses { sessions } => registry.data_classes(&sessions),
             Errand::Operate { verb, id } => registry.operate(verb, &id, by)?.map(Into::into),
+            Errand::NoteAcknowledged { alarms } => {
+                Ok(registry.premises.journal.note("acknowledged", by, None, json!({"alarms": alarms}))?.into())
+            }
             Errand::Forget { session } => registry.forget(session, by)?.inspect(|_| self.must_rewrite = true),
             Errand::Records { after } => {
                 if after.is_empty() {
@@ -232,6 +233,7 @@ impl Clerk {
                 room: premises.space.room,
                 damaged_stores: self.state.damaged_stores(),
             },
+            had_secrets: premises.secret_at.is_some_and(|at| at.elapsed() < SECRET_FOR),
             problem: None,
         }
     }

@@ -15,6 +15,7 @@ use crate::guard::{self, Activity, Guard};
 use crate::hcp::{Envelope, PeerId};
 use crate::site::Site;
 use crate::store::{self, Disk};
+use crate::telemetry::Monitor;
 
 const STATUS_PATIENCE: Duration = Duration::from_secs(3);
 const PATIENCE: Duration = Duration::from_secs(15);
@@ -24,6 +25,7 @@ const RESET_PATIENCE: Duration = Duration::from_millis(1500);
 pub struct FrontDesk {
     pub site: Arc<Site>,
     pub guard: Guard,
+    pub monitor: Monitor,
     pub events: mpsc::Sender<Event>,
     pub web: Arc<ArcSwap<web::Standing>>,
 }
@@ -40,6 +42,7 @@ impl FrontDesk {
                     .unwrap_or_else(|problem| Desk { problem: Some(problem), ..Desk::default() });
                 let mut status = Status::new(&self.site, &self.guard.snapshot(), desk);
                 status.web = self.site.config.web.as_ref().map(|_| web::Standing::clone(&self.web.load()));
+                status.alarms = self.monitor.alarms();
                 if !is_operator {
                     status.redact();
                 }
@@ -58,9 +61,13 @@ impl FrontDesk {
             Request::Surroundings => Ok(json!(self.surroundings())),
             Request::Try { task } => self.try_task(task.into(), by),
             Request::Submit { task } => self.submit(task.into(), by),
-            Request::Answer { verb, session, digest } => self.send_clerk(Errand::Answer { verb, session, digest }, by),
-            Request::DataClasses { sessions } => self.send_clerk(Errand::DataClasses { sessions }, by),
+            Request::Answer { verb, session, digest } => {
+ self.consult(move |registry| registry.answer(verb, session, &digest, &by))
+}
+            Request::DataClasses { sessions } => self.consult(move |registry| Ok(registry.data_classes(&sessions))),
             Request::Reset => self.reset(&by),
+            Request::Acknowledge { id } => self.acknowledge(id, by),
+            Request::TestAlarm => self.monitor.test(&by).map(|trial| json!(trial)),
             Request::Operate { verb, id } => self.send_clerk(Errand::Operate { verb, id }, by),
             Request::Artifact { session, name } => self.artifact(session, name, by),
             Request::Download { session, name, from } => self.download(session, name, from, by),
@@ -84,6 +91,20 @@ impl FrontDesk {
                 Err(_) => std::thread::sleep(RESET_PATIENCE / 75),
             }
         }
+    }
+
+    /// It takes effect first, so that the alarm about a store that hangs can be acknowledged too.
+    fn acknowledge(&self, id: Option<u64>, by: String) -> Reply {
+        let alarms = self.monitor.acknowledge(id, &by)?;
+        let ids: Vec<_> = alarms.iter().map(|alarm| alarm.id.to_string()).collect();
+        if ids.is_empty() {
+            return Ok("nothing was waiting to be acknowledged".into());
+        }
+        let (done, errand) = (format!("{by} acknowledged {}", ids.join(", ")), Errand::NoteAcknowledged { alarms });
+        Ok(match self.ask_clerk(|reply| Event::Errand { errand, by, reply }, STATUS_PATIENCE) {
+            Ok(_) => done.into(),
+            Err(problem) => format!("{done}, but the audit log doesn't have that yet: {problem}").into(),
+        })
     }
 
     fn try_task(&self, task: serde_json::Value, by: String) -> Reply {

@@ -18,6 +18,7 @@ mod intake;
 mod load;
 mod moment;
 mod operator;
+mod pace;
 pub mod plot;
 mod question;
 mod queue;

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::World;
+use super::pace::Pace;
 use super::question::Question;
 use super::record::{Pause, Phase, Session};
 use crate::hcp::{DataClass, PeerId, Risk, State, WaitingFor};
@@ -31,6 +32,8 @@ pub struct View {
     pub held_s: f64,
     /// While it waits for a person.
     pub question: Option<Question>,
+    #[serde(skip)]
+    pub pace: Pace,
 }
 
 impl Session {
@@ -51,6 +54,7 @@ impl Session {
             step: brief.granted.as_ref().map(|_| self.step_number()),
             held_s: self.progress.run.held_s(),
             question: waiting_for.map(|_| self.question(site)),
+            pace: self.pace(site),
         }
     }
 
