@@ -24,6 +24,8 @@ pub struct ClosedTask {
     pub caller: PeerId,
     pub capability: String,
     pub intent: String,
+    /// Only its plan was checked, and nothing moved.
+    pub dry_run: bool,
     pub files: Vec<String>,
 }
 

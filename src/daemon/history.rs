@@ -14,7 +14,7 @@ use uuid::Uuid;
 use super::front_desk::FrontDesk;
 use super::reading_room::file_names;
 use crate::console::{ClosedTask, History};
-use crate::hcp::{PeerId, State};
+use crate::hcp::{Constraints, PeerId, State};
 use crate::session::{ARCHIVES, MIN_ID_LENGTH};
 use crate::store::{Error, Medium, Store};
 
@@ -37,6 +37,8 @@ struct Spine {
 struct Words {
     capability: String,
     intent: String,
+    #[serde(default)]
+    constraints: Constraints,
 }
 
 #[derive(Deserialize)]
@@ -80,7 +82,7 @@ impl Search {
 
     fn consider(&mut self, session_id: Uuid, Spine { caller, task, closed_at, final_state, result }: Spine) {
         let is_match = || {
-            let (Words { capability, intent }, Fault { error_code, error_message }) = (&task, &result);
+            let (Words { capability, intent, .. }, Fault { error_code, error_message }) = (&task, &result);
             let text = format!("{caller} {capability} {final_state} {error_code} {error_message} {intent}");
             let (text, id) = (text.to_lowercase(), session_id.to_string());
             // A short word such as "750" is in many an id by chance.
@@ -94,8 +96,8 @@ impl Search {
         let place = tasks.partition_point(|it| Reverse((it.closed_at, it.session_id)) < rank);
         if place <= PAGE {
             let (capability, intent) = (format!("{:.80}", task.capability), format!("{:.2000}", task.intent));
-            let files = Vec::new();
-            tasks.insert(place, ClosedTask { session_id, closed_at, final_state, caller, capability, intent, files });
+            let (files, dry_run) = (Vec::new(), task.constraints.dry_run);
+            tasks.insert(place, ClosedTask { session_id, closed_at, final_state, caller, capability, intent, dry_run, files });
             tasks.truncate(PAGE + 1);
         }
     }

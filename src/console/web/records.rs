@@ -42,7 +42,7 @@ fn list(console: &Console, login: &Login, Search { search, before }: Search) -> 
         // That it matches would give its words away.
         false if is_search => None,
         false => {
-            let open = ["session_id", "closed_at", "final_state", "caller", "capability"];
+            let open = ["session_id", "closed_at", "final_state", "caller", "capability", "dry_run"];
             let open = open.map(|key| (key, task[key].clone()));
             Some(open.into_iter().chain([("intent", json!("")), ("files", json!([])), ("withheld", json!(true))]).collect())
         }

@@ -29,7 +29,7 @@ function downloads({ session_id, files }, names) {
  * @param {HTMLElement[]} actions
  */
 function card(task, actions) {
-  const state = make("span", `tag ${task.final_state}`, words.state(task.final_state));
+  const state = task.dry_run ? make("span", "tag", "Preview: nothing ran") : make("span", `tag ${task.final_state}`, words.state(task.final_state));
   return make(
     "article",
     "card stack",
@@ -42,7 +42,7 @@ function card(task, actions) {
 /** @param {PastTask} task */
 function entry(task) {
   const plot = link("Plot and files", `#/task/${task.session_id}`);
-  return card(task, task.withheld ? [] : [plot, ...downloads(task, Object.keys(MAIN_FILES))]);
+  return card(task, task.withheld || task.dry_run ? [] : [plot, ...downloads(task, Object.keys(MAIN_FILES))]);
 }
 
 /** @returns {Screen} */

@@ -60,6 +60,7 @@
  * @property {string} caller
  * @property {string} capability
  * @property {string} intent
+ * @property {boolean} dry_run
  * @property {string[]} files
  * @property {boolean} [withheld]
  */
