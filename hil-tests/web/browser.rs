@@ -30,7 +30,7 @@ fn an_operator_submits_approves_watches_stops_resets_and_downloads_a_report() {
     let console = play("a whole run", |_| ());
     console.site.until_safe();
     assert!(console.site.written("furnace.setpoint").contains(&600.0) && console.site.latched().is_empty());
-    for event in ["approved", "paused", "resumed", "reset", "artifact_read"] {
+    for event in ["approved", "paused", "resumed", "reset", "acknowledged"] {
         assert_eq!(console.audited(event), ["web:operator"], "{event}");
     }
 }

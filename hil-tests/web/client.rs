@@ -74,7 +74,10 @@ impl Client {
     pub fn request(&self, method: &str, path: &str, body: &str) -> String {
         let headers = self.headers.iter().filter(|(_, value)| !value.is_empty());
         let headers: String = headers.map(|(name, value)| format!("{name}: {value}\r\n")).collect();
-        format!("{method} {path} HTTP/1.1\r\n{headers}Connection: close\r\nContent-Length: {}\r\n\r\n{body}", body.len())
+        format!(
+            "{method} {path} HTTP/1.1\r\n{headers}Connection: close\r\nContent-Length: {}\r\n\r\n{body}",
+            body.len()
+        )
     }
 
     /// Sends this text, and leaves the connection open.

@@ -68,7 +68,8 @@ const scenarios = {
     await page.getByLabel("What should be done?").fill("Anneal under 50 sccm of argon at 600 °C for 12 hours");
     await addStep("flow_argon", "flow (sccm)", "50");
     await addStep("heat_furnace", "temperature (°C)", "500");
-    await addStep("wait", "duration (s)", "43200");
+    await addStep("wait", "duration", "12");
+    await page.locator(".editors > li").last().getByRole("combobox").last().selectOption("h");
     await press("Preview the plan");
     await see("temperature = 500 °C");
     await page.getByLabel("temperature (°C)").fill("600");
@@ -81,8 +82,20 @@ const scenarios = {
     await see("A task needs approval");
     await inspect("waiting");
     await press("Review…");
-    const terms = await page.getByRole("dialog").innerText();
-    for (const term of ["local", "Anneal under", "temperature = 600 °C", "R4", "heat", "12 h", "0 °C to 1000 °C"]) {
+    const terms = await page
+      .getByRole("dialog")
+      .innerText()
+      .then((text) => text.replaceAll("\u00a0", " "));
+    for (const term of [
+      "local",
+      "Anneal under",
+      "temperature = 600 °C",
+      "R4",
+      "Hazards\nheat",
+      "duration = 12 h",
+      "72 h",
+      "0 °C to 1000 °C",
+    ]) {
       assert.ok(terms.includes(term), `${term} isn't in: ${terms}`);
     }
     await button("Approve").tap({ trial: true });
@@ -95,10 +108,10 @@ const scenarios = {
       .getByText(/^[2-6]\d\d(\.\d+)? °C$/)
       .waitFor();
     assert.notEqual(await picture(), before);
-    await see("held for");
+    await see("Held for");
     await page.reload();
     await reading("furnace.setpoint").getByText("600 °C").waitFor();
-    await see(/held for (\d\d min|\d+ h)/);
+    await see(/Held for (\d\d min|\d+ h)/);
     await inspect("running");
     await press("Pause");
     await press("Resume…");
@@ -106,7 +119,6 @@ const scenarios = {
     await verdict("Running");
 
     await press("Emergency stop");
-    await see("The rig is stopped and latched");
     await verdict("web:operator stopped the rig");
     await button("Acknowledge").first().waitFor();
     await inspect("stopped");

@@ -79,7 +79,10 @@ fn a_viewer_gets_none_of_a_secret_tasks_words_or_data() {
     operator.control("abort", &secret, &json!(null)).ok();
     until("its record", || operator.get("/api/history?search=zebra").body.contains(&secret).then_some(()));
     let history = viewer.get("/api/history").body;
-    assert!(history.contains(&secret) && history.contains("as in the steps") && !history.contains("zebra"), "{history}");
+    assert!(
+        history.contains(&secret) && history.contains("as in the steps") && !history.contains("zebra"),
+        "{history}"
+    );
     assert_eq!(viewer.get("/api/history?search=zebra").ok(), json!({"more": false, "tasks": []}));
     for path in ["plot", "files/samples.csv", "files/report.html", "files/result.json"] {
         viewer.get(&format!("/api/tasks/{secret}/{path}")).refused(403, "only operators");

@@ -62,8 +62,8 @@ impl FrontDesk {
             Request::Try { task } => self.try_task(task.into(), by),
             Request::Submit { task } => self.submit(task.into(), by),
             Request::Answer { verb, session, digest } => {
- self.consult(move |registry| registry.answer(verb, session, &digest, &by))
-}
+                self.consult(move |registry| registry.answer(verb, session, &digest, &by))
+            }
             Request::DataClasses { sessions } => self.consult(move |registry| Ok(registry.data_classes(&sessions))),
             Request::Reset => self.reset(&by),
             Request::Acknowledge { id } => self.acknowledge(id, by),
@@ -135,7 +135,8 @@ impl FrontDesk {
         // The clerk works in order, so by its next answer it has said all that it has to say at once.
         self.ask_clerk(Event::Desk, PATIENCE).map_err(|fault| format!("{fault}. The task may yet be taken in"))?;
         let reply = messages.try_iter().filter(|it| it.payload["in_reply_to"] == command.message_id).last();
-        let Envelope { kind, session_id, payload, .. } = reply.ok_or("the daemon didn't take it in; try again later")?;
+        let Envelope { kind, session_id, payload, .. } =
+            reply.ok_or("the daemon didn't take it in; try again later")?;
         let why = |key: &str| payload[key].as_str().unwrap_or_default();
         match kind.as_str() {
             "task_rejected" => Err(format!("rejected ({}): {}", why("reason_code"), why("reason_message"))),

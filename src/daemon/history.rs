@@ -97,7 +97,10 @@ impl Search {
         if place <= PAGE {
             let (capability, intent) = (format!("{:.80}", task.capability), format!("{:.2000}", task.intent));
             let (files, dry_run) = (Vec::new(), task.constraints.dry_run);
-            tasks.insert(place, ClosedTask { session_id, closed_at, final_state, caller, capability, intent, dry_run, files });
+            tasks.insert(
+                place,
+                ClosedTask { session_id, closed_at, final_state, caller, capability, intent, dry_run, files },
+            );
             tasks.truncate(PAGE + 1);
         }
     }

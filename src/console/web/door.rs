@@ -123,8 +123,8 @@ impl<T: DeserializeOwned> FromRequest<Arc<Console>> for Sent<T> {
             .await
             .map_err(|_| Fault::new(StatusCode::REQUEST_TIMEOUT, "the request came too slowly; check the network"))?
             .map_err(|_| Fault(StatusCode::PAYLOAD_TOO_LARGE, format!("a request may have {MAX_BODY_BYTES} bytes")))?;
-        serde_json::from_slice(&bytes)
-            .map(Self)
-            .map_err(|fault| Fault(StatusCode::BAD_REQUEST, format!("can't read the request: {:.200}", fault.to_string())))
+        serde_json::from_slice(&bytes).map(Self).map_err(|fault| {
+            Fault(StatusCode::BAD_REQUEST, format!("can't read the request: {:.200}", fault.to_string()))
+        })
     }
 }

@@ -50,10 +50,11 @@ impl Lane {
         let (done, outcome) = oneshot::channel();
         // A thread that can't start drops `done`, as does one that panics.
         let _ = std::thread::Builder::new().name("web errand".into()).spawn(move || {
- let _place = place;
- let _ = done.send(work());
-});
-        let lost = |_| Fault::new(StatusCode::INTERNAL_SERVER_ERROR, "the console failed at this; see the daemon's log");
+            let _place = place;
+            let _ = done.send(work());
+        });
+        let lost =
+            |_| Fault::new(StatusCode::INTERNAL_SERVER_ERROR, "the console failed at this; see the daemon's log");
         outcome.await.map_err(lost)?
     }
 }

@@ -103,7 +103,12 @@ fn report(standing: &ArcSwap<Standing>, problem: String) {
     }
 }
 
-fn serve(site: Arc<Site>, accounts: Accounts, front_desk: FrontDesk, standing: &ArcSwap<Standing>) -> anyhow::Result<()> {
+fn serve(
+    site: Arc<Site>,
+    accounts: Accounts,
+    front_desk: FrontDesk,
+    standing: &ArcSwap<Standing>,
+) -> anyhow::Result<()> {
     let Some(web) = &site.config.web else { return Ok(()) };
     let settings = Settings::load(&site, web)?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;

@@ -27,7 +27,11 @@ pub struct Search {
     before: Option<Timestamp>,
 }
 
-pub async fn history(State(console): State<Arc<Console>>, Viewer(login): Viewer, Query(query): Query<Search>) -> Outcome {
+pub async fn history(
+    State(console): State<Arc<Console>>,
+    Viewer(login): Viewer,
+    Query(query): Query<Search>,
+) -> Outcome {
     let own = console.clone();
     console.lanes.records.run(move || list(&own, &login, query)).await
 }
@@ -44,7 +48,11 @@ fn list(console: &Console, login: &Login, Search { search, before }: Search) -> 
         false => {
             let open = ["session_id", "closed_at", "final_state", "caller", "capability", "dry_run"];
             let open = open.map(|key| (key, task[key].clone()));
-            Some(open.into_iter().chain([("intent", json!("")), ("files", json!([])), ("withheld", json!(true))]).collect())
+            Some(
+                open.into_iter()
+                    .chain([("intent", json!("")), ("files", json!([])), ("withheld", json!(true))])
+                    .collect(),
+            )
         }
     });
     let tasks: Vec<_> = shown.collect();
@@ -89,7 +97,11 @@ pub async fn download(
         let (console, login, name) = (console.clone(), login.clone(), name.clone());
         async move {
             let (own, request) = (console.clone(), Request::Download { session, name, from });
-            console.lanes.downloads.run(move || Ok(serde_json::from_value(read(&own, &login, session, request)?)?)).await
+            console
+                .lanes
+                .downloads
+                .run(move || Ok(serde_json::from_value(read(&own, &login, session, request)?)?))
+                .await
         }
     };
     let Piece { text, next } = piece_from(0).await?;

@@ -55,9 +55,10 @@ fn capabilities(site: &Site) -> Vec<Value> {
     let allowed = site.config.callers.get(&PeerId::local()).map_or(&[][..], |local| &local.capabilities);
     let skill = |name: &String| {
         let skill = &site.skills[name];
-        let params = skill.params.iter().map(|(name, param)| {
-            (name.clone(), json!({"unit": param.unit, "default": param.admit(None).ok()}))
-        });
+        let params = skill
+            .params
+            .iter()
+            .map(|(name, param)| (name.clone(), json!({"unit": param.unit, "default": param.admit(None).ok()})));
         json!({"name": name, "description": skill.description, "params": params.collect::<Map<_, _>>()})
     };
     let offered = site.capabilities.iter().filter(|(name, _)| allowed.iter().any(|it| it == "*" || it == *name));

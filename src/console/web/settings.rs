@@ -81,5 +81,7 @@ fn tls(certificate: &Path, key: &Path) -> Result<Arc<ServerConfig>, String> {
         .with_safe_default_protocol_versions()
         .and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, key))
         .map(Arc::new)
-        .map_err(|fault| format!("`key_file` and `certificate_file` don't work together ({fault}); use a matching pair"))
+        .map_err(|fault| {
+            format!("`key_file` and `certificate_file` don't work together ({fault}); use a matching pair")
+        })
 }

@@ -44,7 +44,11 @@ pub struct Preview {
     draft: Draft,
 }
 
-pub async fn preview(State(console): State<Arc<Console>>, Operator(login): Operator, Sent(draft): Sent<Draft>) -> Outcome {
+pub async fn preview(
+    State(console): State<Arc<Console>>,
+    Operator(login): Operator,
+    Sent(draft): Sent<Draft>,
+) -> Outcome {
     let own = console.clone();
     console.lanes.previews.run(move || rehearse(&own, &login, draft)).await
 }
@@ -74,7 +78,11 @@ pub struct Choice {
     preview: Uuid,
 }
 
-pub async fn submit(State(console): State<Arc<Console>>, Operator(login): Operator, Sent(choice): Sent<Choice>) -> Outcome {
+pub async fn submit(
+    State(console): State<Arc<Console>>,
+    Operator(login): Operator,
+    Sent(choice): Sent<Choice>,
+) -> Outcome {
     let own = console.clone();
     let work = move || {
         let preview = lock(&login.preview).take_if(|it| it.id == choice.preview && it.at.elapsed() < PREVIEW_LASTS);

@@ -64,7 +64,8 @@ impl Trend {
     }
 
     pub fn plot(&self, with_secrets: bool) -> Plot<'_> {
-        let value = |row: &Row, column: usize| if row.is_secret && !with_secrets { f32::NAN } else { row.values[column] };
+        let value =
+            |row: &Row, column: usize| if row.is_secret && !with_secrets { f32::NAN } else { row.values[column] };
         let column = |column| self.rows.iter().map(|row| value(row, column)).collect();
         Plot {
             time: self.rows.iter().map(|row| row.at).collect(),

@@ -44,15 +44,14 @@ export function review(session) {
   const { title, yes, no } = need(session);
   const send = (/** @type {string} */ verb, /** @type {string} */ done) => () =>
     control({ verb, session: session_id, digest: question.digest }, done);
-  const limits = Object.entries(question.limits).map(([name, range]) => make("li", "", `${name}: ${range}`));
+  const limits = Object.entries(question.limits);
   const terms = facts([
     ["Caller", session.caller],
     ["Capability", session.capability],
     ["Risk", riskTag(session.risk)],
     ["Hazards", question.hazards.join(", ") || "none"],
     ["Takes about", estimated_s !== null && words.duration(estimated_s)],
-    ["Ended after", question.max_duration_s !== null && `${words.duration(question.max_duration_s)} at most`],
-    ["Bounds", limits.length > 0 && make("ul", "plain", ...limits)],
+    ["Time limit", question.max_duration_s !== null && words.duration(question.max_duration_s)],
     ["Data class", session.data_class],
   ]);
   const request = make(
@@ -69,6 +68,7 @@ export function review(session) {
     body: [
       session.state === "PENDING" ? make("p", "quiet", advice) : make("p", "prompt", sentence(session.activity)),
       make("div", "halves", request, terms),
+      limits.length > 0 && make("div", "stack", make("h3", "", "The bounds on what it may set"), facts(limits)),
     ],
     answers: no
       ? [

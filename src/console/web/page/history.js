@@ -29,7 +29,9 @@ function downloads({ session_id, files }, names) {
  * @param {HTMLElement[]} actions
  */
 function card(task, actions) {
-  const state = task.dry_run ? make("span", "tag", "Preview: nothing ran") : make("span", `tag ${task.final_state}`, words.state(task.final_state));
+  const state = task.dry_run
+    ? make("span", "tag", "Preview: nothing ran")
+    : make("span", `tag ${task.final_state}`, words.state(task.final_state));
   return make(
     "article",
     "card stack",
@@ -120,14 +122,19 @@ export function taskRecord(rig, id) {
     }
     /** @type {{tasks: PastTask[]}} */
     const { tasks } = await get(`history?search=${id}`);
-    fill(about, ...tasks.filter((it) => it.session_id === id).map((it) => card(it, downloads(it, it.files))));
+    fill(
+      about,
+      ...tasks
+        .filter((it) => it.session_id === id)
+        .map((it) => card(it, downloads(it, [...new Set([...Object.keys(MAIN_FILES), ...it.files])]))),
+    );
   };
   const load = () =>
     Promise.all([loadPlot(), loadAbout()]).catch((fault) => fill(trouble, make("p", "note bad", explain(fault))));
 
   let hasLoaded = false;
   return {
-    node: make("section", "stack", make("h2", "", `Task ${words.shortId(id)}`), about, trouble, run.node),
+    node: make("section", "stack record", make("h2", "", `Task ${words.shortId(id)}`), about, trouble, run.node),
     update() {
       if (!hasLoaded) load();
       hasLoaded = true;

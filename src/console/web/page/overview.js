@@ -11,12 +11,12 @@ import * as words from "./words.js";
 /** @import { Alarm, Rig, Screen, Seen, Session, Status } from "./types.js" */
 
 /** @param {Alarm} alarm */
-function alarmCard({ id, message, since, acknowledged_by }) {
+function alarmCard({ id, kind, message, since, acknowledged_by }) {
   const acknowledge = () => control({ verb: "acknowledge", id }, "Acknowledged.");
   const by = acknowledged_by ? ` · acknowledged by ${acknowledged_by}` : "";
   return make(
     "article",
-    `card alarm row spread ${acknowledged_by ? "" : "urgent"}`,
+    `card alarm row spread ${acknowledged_by ? "" : kind === "trip" ? "urgent" : "calls"}`,
     make(
       "div",
       "grow",
@@ -37,7 +37,7 @@ function sessionCard(session) {
     step !== null && `Step ${step} of ${plan.length}`,
     estimated_s !== null && `about ${words.duration(estimated_s)} in all`,
   ];
-  const held = make("span");
+  const held = make("span", "held");
   held.dataset.heldBy = session_id;
   return make(
     "article",
@@ -105,7 +105,7 @@ export function overview(rig) {
     ]);
     for (const node of tasks.querySelectorAll("span")) {
       const held_s = sessions.find((it) => it.session_id === node.dataset.heldBy)?.held_s;
-      if (held_s !== undefined) node.textContent = held_s ? ` · held for ${words.duration(held_s)}` : "";
+      if (held_s !== undefined) node.textContent = held_s ? `Held for ${words.duration(held_s)}` : "";
     }
     redraw(box, [status.mode, status.broker, status.problem], () => [
       make("h2", "", "The box"),

@@ -79,7 +79,7 @@ function figure(unit, channels, showsLimits) {
     make("figcaption", "row spread", make("h3", "", unit), when),
     canvas,
     make("ul", "legend", ...keys.map((key) => key.node)),
-    notes.length > 0 && make("p", "limits", `Limits: ${notes.join("; ")}`),
+    notes.length > 0 && make("p", "limits", words.unbroken(`Limits: ${notes.join("; ")}`)),
   );
   node.ariaLabel = `Plot in ${unit}`;
   let [trips, missing, isLive] = [/** @type {Mark[]} */ ([]), "", false];
@@ -91,7 +91,7 @@ function figure(unit, channels, showsLimits) {
     when.textContent = at && !isLive ? `at ${words.moment(at * 1000)}` : "";
     keys.forEach(({ node, value }, index) => {
       const reading = data[index + 1]?.[row] ?? null;
-      value.textContent = reading === null ? missing : `${words.number(reading)} ${unit}`;
+      value.textContent = reading === null ? missing : `${words.reading(reading)} ${unit}`;
       node.classList.toggle("silent", reading === null && missing === "no reading");
     });
   };
@@ -114,6 +114,7 @@ function figure(unit, channels, showsLimits) {
     width: 2,
     dash: it.is_output ? [7, 5] : [],
     points: { show: false },
+    paths: it.is_output ? uPlot.paths.stepped?.({ align: 1 }) : uPlot.paths.linear?.(),
   }));
   const chart = new uPlot(
     {

@@ -20,7 +20,7 @@ function stepEditor(skills, onRemove) {
     make("div", "row params"),
   ];
   const about = make("p", "quiet");
-  /** @type {[string, HTMLInputElement][]} */
+  /** @type {[string, () => string | number | null][]} */
   let inputs = [];
   const draw = () => {
     const chosen = skills.find((it) => it.name === skill.value);
@@ -29,17 +29,20 @@ function stepEditor(skills, onRemove) {
     const fields = Object.entries(chosen?.params ?? {}).map(([name, param]) => {
       const input = Object.assign(make("input"), { type: "number", step: "any", required: param.default === null });
       input.placeholder = param.default === null ? "" : words.number(param.default);
-      inputs.push([name, input]);
-      return field(`${name} (${param.unit})`, input);
+      if (param.unit !== "s") {
+        inputs.push([name, () => (input.value === "" ? null : input.valueAsNumber)]);
+        return field(`${name} (${param.unit})`, input);
+      }
+      const unit = choice(["s", "min", "h"].map((it) => [it, it]));
+      input.placeholder &&= `${input.placeholder} s`;
+      inputs.push([name, () => (input.value === "" ? null : `${input.value} ${unit.value}`)]);
+      return make("div", "row params", field(name, input), field("in", unit));
     });
     fill(params, ...fields);
   };
   skill.addEventListener("change", draw);
   draw();
-  const read = () => {
-    const given = inputs.filter(([, input]) => input.value !== "");
-    return { skill: skill.value, args: Object.fromEntries(given.map(([name, input]) => [name, input.valueAsNumber])) };
-  };
+  const read = () => ({ skill: skill.value, args: Object.fromEntries(inputs.map(([name, value]) => [name, value()])) });
   const top = make("div", "row params", field("Step", skill), button("Remove", "", onRemove));
   return { node: make("li", "stack", top, about, params), read };
 }

@@ -25,14 +25,14 @@ export function steps(plan, present = null) {
   const item = (/** @type {string} */ text, /** @type {number} */ index) => {
     const [, skill = text, args = "", goal = ""] = /^(\w+)\((.*?)\)((?:, which .*)?)$/s.exec(text) ?? [];
     const stage = present === null || index >= present ? "" : index + 1 === present ? "now" : "done";
-    return make("li", stage, make("b", "", skill.replaceAll("_", " ")), " ", args + goal);
+    return make("li", stage, make("b", "", skill.replaceAll("_", " ")), words.unbroken((args && `: ${args}`) + goal));
   };
   return plan.length > 0 && make("ol", "steps", ...plan.map(item));
 }
 
 /** @param {string | null} risk */
 export function riskTag(risk) {
-  return risk && make("span", `tag ${risk}`, `Risk ${words.risk(risk)}`);
+  return risk && make("span", `tag ${risk}`, words.risk(risk));
 }
 
 /** @param {{capability: string, caller: string, session_id: string}} task */

@@ -14,7 +14,11 @@ import * as words from "./words.js";
  * @returns {Verdict}
  */
 function judge({ trips: [first], guard, live, readings, sessions, problem }) {
-  const hazards = live.length ? `May be live: ${live.join(", ")}.` : "Every hazard is verified off.";
+  const off =
+    guard === "watching"
+      ? "Every hazard is verified off."
+      : "Its hazards are switched off, but it may still be hot or hold gas.";
+  const hazards = live.length ? `May be live: ${live.join(", ")}.` : off;
   const doing = { watching: "", making_safe: "Making the rig safe. ", coming_to_rest: "Still cooling or purging. " }[
     guard
   ];
@@ -31,7 +35,7 @@ function judge({ trips: [first], guard, live, readings, sessions, problem }) {
   if (problem) return { tone: "warn", title: "Tasks are unknown", detail: `${sentence(problem)}. ${hazards}` };
   if (guard === "making_safe") return { tone: "warn", title: "Making the rig safe", detail: hazards };
   if (guard === "coming_to_rest") {
-    return { tone: "warn", title: "Cooling or purging", detail: `The rig isn't at rest yet. ${hazards}` };
+    return { tone: "warn", title: "Cooling or purging", detail: hazards };
   }
   const has = (/** @type {string} */ state) => sessions.some((session) => session.state === state);
   if (has("RUNNING")) return { tone: "busy", title: "Running, with no trips", detail: hazards };
@@ -60,6 +64,8 @@ export function showVerdict(callee) {
   const isElsewhere = !["", "#/"].includes(location.hash);
   const canReset = tone === "tripped" && isOperator();
   const calls = waiting + alarms > 0;
+  // The banner takes over from the e-stop's own note, which would otherwise outlast a reset.
+  if (tone === "tripped") part("stop-outcome").querySelector(".good")?.remove();
   document.body.classList.toggle("stale", !status);
   document.title = `${calls ? "(!) " : ""}${title} · ${callee}`;
   redraw(part("verdict"), [tone, title, detail, canReset, calls && isElsewhere], () => [

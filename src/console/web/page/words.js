@@ -9,7 +9,7 @@ const MODES = {
 };
 
 /** @type {Record<string, string>} */
-const RISKS = { R1: "only reads", R2: "reversible", R3: "irreversible", R4: "physical", R5: "hazardous" };
+const RISKS = { R1: "only reads", R2: "reversible", R3: "irreversible", R4: "physical resources", R5: "hazardous" };
 
 /** @param {string} name */
 export const mode = (name) => MODES[name] ?? name;
@@ -28,6 +28,15 @@ export const shortId = (id) => id.slice(0, 8);
 
 /** @param {number} value */
 export const number = (value) => String(Number(value.toPrecision(5)));
+
+/** @param {number} value */
+export const reading = (value) => String(Number(value.toPrecision(Math.abs(value) < 1 ? 3 : 4)));
+
+/**
+ * Keeps each number on one line with its unit.
+ * @param {string} text
+ */
+export const unbroken = (text) => text.replace(/(\d) /g, "$1\u00a0");
 
 /** @param {number} seconds */
 export function duration(seconds) {
