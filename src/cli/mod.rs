@@ -1,13 +1,16 @@
 //! The command line. Scripts depend on its commands, flags and JSON: add, but don't change.
 
+mod alarms;
 mod audit;
 mod backup;
 mod broker;
 mod channel;
 mod check;
 mod demo;
+mod doctor;
 mod driver;
 mod eval;
+mod history;
 mod init;
 mod operator;
 mod output;
@@ -20,12 +23,12 @@ mod run;
 mod sim;
 mod stop;
 mod tools;
+mod user;
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
-use uuid::Uuid;
 
 use self::output::Output;
 use crate::model::{self, Cache};
@@ -57,9 +60,14 @@ enum Command {
     Init(init::Args),
     /// Validate a site without touching a device, and print its response times
     Check,
+    /// Check the ports, instruments, broker, clock, disk, model and proofs, with a remedy for each fault
+    Doctor,
     /// Set RabbitMQ up for this box and its callers
     #[command(subcommand)]
     Broker(broker::Command),
+    /// Manage the web console's accounts
+    #[command(subcommand)]
+    User(user::Command),
     /// Manage the local model
     #[command(subcommand)]
     Model(ModelCommand),
@@ -91,6 +99,13 @@ enum Command {
     Estop,
     /// Clear the latch, once its causes have cleared
     Reset,
+    /// Stop an alarm's repeats, and tell the others that you have it in hand
+    Acknowledge {
+        /// The alarm's number [default: all]
+        id: Option<u64>,
+    },
+    /// Raise a test alarm, and say whether each webhook and MQTT took it
+    AlarmTest,
     /// Make the rig safe without the daemon
     SafeState,
     /// Plan requests from standard input, one a line, moving nothing
@@ -124,12 +139,14 @@ enum Command {
     /// Check or read the audit log
     #[command(subcommand)]
     Audit(audit::Command),
-    /// Print a closed session's file, such as samples.csv or result.json
-    Artifact { session: Uuid, name: String },
+    /// List closed tasks, newest first, or search them
+    History(history::Args),
+    /// Print a closed session's file, such as report.html, samples.csv or result.json
+    Artifact { session: String, name: String },
     /// Work a task's decisions out again from its rounds.json, moving nothing
     Replay(replay::Args),
     /// Delete a closed session's request, result and files for good
-    Forget { session: Uuid },
+    Forget { session: String },
     /// Write the site's results, files and audit log to a new file, whether or not the daemon is running
     Backup { file: PathBuf },
     /// Put a backup in place of the site's store, while the daemon is stopped
@@ -193,6 +210,7 @@ fn run(Cli { site: chosen, command, .. }: Cli, output: Output) -> anyhow::Result
         Command::Demo(args) => demo::run(chosen.as_deref(), args, output),
         Command::Init(args) => init::run(site, args, output),
         Command::Check => check::run(site, output),
+        Command::Doctor => doctor::run(site, output),
         Command::Broker(command) => broker::run(site, &command),
         Command::Model(ModelCommand::Serve { model }) => {
             Ok(model::serve(Cache::from_env().with_model(model.as_ref()))?)
@@ -206,6 +224,7 @@ fn run(Cli { site: chosen, command, .. }: Cli, output: Output) -> anyhow::Result
                 model::pull(&Cache::from_env().with_model(model.as_ref()), model::PullOptions { from, runtime })?;
             output.report(&pulled, || format!("{} is ready in {}", pulled.source, pulled.folder.display()))
         }
+        Command::User(command) => user::run(site, command, output),
         Command::Tools => tools::run(site, output),
         Command::KeepToolServer => match crate::tools::keep()? {},
         Command::Sim { command } => sim::run(site, command, output),
@@ -217,9 +236,12 @@ fn run(Cli { site: chosen, command, .. }: Cli, output: Output) -> anyhow::Result
         Command::Resume { id } => operator::operate(site, Verb::Resume, id, output),
         Command::Cancel { id } => operator::operate(site, Verb::Abort, id, output),
         Command::Reset => operator::reset(site, output),
-        Command::Artifact { session, name } => operator::artifact(site, session, name),
+        Command::History(args) => history::run(site, &args, output),
+        Command::Artifact { session, name } => history::artifact(site, session, &name),
+        Command::Acknowledge { id } => alarms::acknowledge(site, id, output),
+        Command::AlarmTest => alarms::test(site, output),
         Command::Replay(args) => replay::run(site, &args, output),
-        Command::Forget { session } => operator::forget(site, session, output),
+        Command::Forget { session } => history::forget(site, session, output),
         Command::Backup { file } => backup::backup(site, &file, output),
         Command::Restore { file } => backup::restore(site, &file, output),
         Command::Estop => stop::run(site, true, output),

@@ -6,9 +6,8 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow};
 use serde_json::Value;
-use uuid::Uuid;
 
-use super::output::{Output, inline, table, write_line};
+use super::output::{Output, inline, table};
 use crate::console::{self, Request, Status};
 use crate::daemon::custody::StateFolder;
 use crate::guard::Activity;
@@ -33,14 +32,6 @@ pub fn operate(folder: &Path, verb: Verb, id: String, output: Output) -> anyhow:
 
 pub fn reset(folder: &Path, output: Output) -> anyhow::Result<()> {
     output.done(ask(folder, &Request::Reset)?.as_str().unwrap_or_default())
-}
-
-pub fn forget(folder: &Path, session: Uuid, output: Output) -> anyhow::Result<()> {
-    output.done(ask(folder, &Request::Forget { session })?.as_str().unwrap_or_default())
-}
-
-pub fn artifact(folder: &Path, session: Uuid, name: String) -> anyhow::Result<()> {
-    write_line(ask(folder, &Request::Artifact { session, name })?.as_str().unwrap_or_default())
 }
 
 /// Waits for as long as the task takes, approvals included.
@@ -89,6 +80,7 @@ fn describe(status: &Status, command: &str) -> Result<String, std::fmt::Error> {
     if !status.trips.is_empty() {
         writeln!(text, "Once the cause is put right: {command} reset")?;
     }
+    text += &super::alarms::describe(&status.alarms, command);
     for (hazard, reason) in &status.unavailable {
         writeln!(text, "{hazard} can't be used: {}", inline(reason))?;
     }
@@ -103,6 +95,11 @@ fn describe(status: &Status, command: &str) -> Result<String, std::fmt::Error> {
     }
     for (caller, count) in &status.desk.undelivered {
         writeln!(text, "Messages kept for {caller}: {count}")?;
+    }
+    match status.web.as_ref().map(|web| (&web.url, &web.problem)) {
+        Some((_, Some(problem))) => writeln!(text, "The web console isn't available: {}", inline(problem))?,
+        Some((Some(url), _)) => writeln!(text, "Web console: {url}")?,
+        _ => {}
     }
     let storage = &status.desk.storage;
     if storage.room != Room::Ample {

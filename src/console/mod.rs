@@ -2,7 +2,10 @@
 //!
 //! The kernel says which user is at the other end, and that user is the named operator.
 
+mod checkup;
+mod history;
 mod status;
+pub mod web;
 
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::os::unix::fs::PermissionsExt;
@@ -17,6 +20,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use uuid::Uuid;
 
+pub use self::checkup::{Identity, Surroundings};
+pub use self::history::{ClosedTask, History, Piece};
 pub use self::status::{DeadLetter, Desk, Status, Storage, describe_value};
 use crate::session::Verb;
 use crate::socket;
@@ -32,20 +37,64 @@ pub enum Request {
     Status,
     Estop,
     Reset,
+    /// Without an id, every alarm.
+    Acknowledge {
+        id: Option<u64>,
+    },
+    TestAlarm,
     Read {
         channel: String,
     },
+    /// Asks an instrument who it is, for an [`Identity`].
+    Identify {
+        instrument: String,
+    },
+    /// The daemon's [`Surroundings`].
+    Surroundings,
     /// Answered when the task has ended.
     Try {
         task: serde_json::Map<String, Value>,
+    },
+    /// Answered when the task has been taken in, with its `session_id`.
+    Submit {
+        task: serde_json::Map<String, Value>,
+    },
+    /// Like `Operate`, but refused unless the session still asks the question with this digest.
+    Answer {
+        verb: Verb,
+        session: Uuid,
+        digest: String,
+    },
+    DataClasses {
+        sessions: Vec<Uuid>,
     },
     Operate {
         verb: Verb,
         id: String,
     },
+    /// The whole file as one text. Days of samples take tens of megabytes that way, so prefer `Download`.
     Artifact {
         session: Uuid,
         name: String,
+    },
+    /// A [`Piece`] of the same, about a megabyte long. The first is from 0, and each says where the next is from.
+    Download {
+        session: Uuid,
+        name: String,
+        from: u64,
+    },
+    /// A [`History`] of the closed tasks that match every word.
+    History {
+        search: String,
+        before: Option<jiff::Timestamp>,
+    },
+    /// The whole id of the session whose id begins like this.
+    Find {
+        id: String,
+    },
+    /// A live or closed task's samples, thinned, as `{time, channels, units, trips}`.
+    Plot {
+        session: Uuid,
     },
     Forget {
         session: Uuid,
@@ -63,6 +112,8 @@ pub struct Peer {
     pub name: String,
     /// Root, or the user that this process runs as.
     pub is_owner: bool,
+    /// A web user, whose role the web console has checked.
+    pub is_vouched_for: bool,
 }
 
 impl Peer {
@@ -72,7 +123,7 @@ impl Peer {
 
     fn of(uid: Uid) -> Self {
         let name = User::from_uid(uid).ok().flatten().map_or_else(|| format!("uid {uid}"), |user| user.name);
-        Self { name, is_owner: uid.is_root() || uid == Uid::effective() }
+        Self { name, is_owner: uid.is_root() || uid == Uid::effective(), is_vouched_for: false }
     }
 }
 

@@ -9,17 +9,21 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
+use super::web;
 use crate::guard::{Activity, Snapshot, Trip};
 use crate::hcp::{Mode, PeerId};
 use crate::session::{Room, View};
 use crate::site::Site;
 use crate::site::driver::Value;
 use crate::site::rig::Channel;
+use crate::telemetry::Alarm;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Status {
     pub callee: String,
     pub simulated: bool,
+    /// `None` on a site without `[web]`.
+    pub web: Option<web::Standing>,
     /// The first cause comes first.
     pub latched: Vec<String>,
     pub trips: Vec<Trip>,
@@ -29,6 +33,9 @@ pub struct Status {
     /// Hazards that can't be used now, each with the reason.
     pub unavailable: IndexMap<String, String>,
     pub readings: IndexMap<String, Reading>,
+    /// Oldest first.
+    #[serde(default)]
+    pub alarms: Vec<Alarm>,
     #[serde(flatten)]
     pub desk: Desk,
 }
@@ -44,6 +51,9 @@ pub struct Desk {
     pub storage: Storage,
     pub dead_letters: u64,
     pub last_dead_letter: Option<DeadLetter>,
+    /// A T3 or T4 task has lately been at work.
+    #[serde(skip)]
+    pub had_secrets: bool,
     /// Why this part is empty, if it shouldn't be.
     pub problem: Option<String>,
 }
@@ -89,12 +99,14 @@ impl Status {
         Self {
             callee: site.config.callee.to_string(),
             simulated: site.is_simulated(),
+            web: None,
             latched: snapshot.latched.iter().map(|trip| trip.name.clone()).collect(),
             trips: snapshot.latched.clone(),
             guard: snapshot.activity,
             live: snapshot.live.clone(),
             unavailable: snapshot.unavailable.clone(),
             readings: site.polled().into_iter().map(reading).collect(),
+            alarms: Vec::new(),
             desk,
         }
     }
@@ -104,7 +116,7 @@ impl Status {
         self.readings.clear();
         self.trips.iter_mut().for_each(|trip| trip.evidence = String::from("ask an operator for the details").into());
         for session in &mut self.desk.sessions {
-            (session.intent, session.plan) = Default::default();
+            (session.intent, session.plan, session.question) = Default::default();
         }
     }
 }

@@ -23,6 +23,7 @@ use crate::hcp::Envelope;
 use crate::session::{Input, Sessions, Verb};
 use crate::site::Site;
 use crate::store::{self, Disk, Sealer, Store};
+use crate::telemetry::Alarm;
 
 const TICK: Duration = Duration::from_millis(25);
 const HOUSEKEEPING_EVERY: Duration = Duration::from_secs(1);
@@ -44,6 +45,7 @@ pub enum Event {
         by: String,
         reply: mpsc::Sender<Reply>,
     },
+    Consult(Consultation),
     /// From here on only notices are recorded, so that the shutdown isn't taken for a task's failure.
     StopWork {
         was_asked: bool,
@@ -51,10 +53,13 @@ pub enum Event {
     Exit(mpsc::Sender<()>),
 }
 
+/// A brief look at the registry, for work that is done on another thread.
+pub type Consultation = Box<dyn FnOnce(&mut Registry<Disk, Lab>) -> Result<(), store::Error> + Send>;
+
 /// What an operator asks of the clerk.
 pub enum Errand {
     Operate { verb: Verb, id: String },
-    Artifact { session: Uuid, name: String },
+    NoteAcknowledged { alarms: Vec<Alarm> },
     Forget { session: Uuid },
     Records { after: String },
 }
@@ -191,6 +196,7 @@ impl Clerk {
             }
             Event::Desk(reply) => _ = reply.send(self.desk()),
             Event::Errand { errand, by, reply } => _ = reply.send(self.run_errand(errand, &by)?),
+            Event::Consult(look) => look(registry)?,
             Event::Notice(_) | Event::StopWork { .. } | Event::Exit(_) => unreachable!("`run` deals with these"),
         }
         Ok(())
@@ -200,7 +206,9 @@ impl Clerk {
         let registry = &mut self.registry;
         Ok(match errand {
             Errand::Operate { verb, id } => registry.operate(verb, &id, by)?.map(Into::into),
-            Errand::Artifact { session, name } => registry.artifact(session, &name, by)?,
+            Errand::NoteAcknowledged { alarms } => {
+                Ok(registry.premises.journal.note("acknowledged", by, None, json!({"alarms": alarms}))?.into())
+            }
             Errand::Forget { session } => registry.forget(session, by)?.inspect(|_| self.must_rewrite = true),
             Errand::Records { after } => {
                 if after.is_empty() {
@@ -225,6 +233,7 @@ impl Clerk {
                 room: premises.space.room,
                 damaged_stores: self.state.damaged_stores(),
             },
+            had_secrets: premises.secret_at.is_some_and(|at| at.elapsed() < SECRET_FOR),
             problem: None,
         }
     }

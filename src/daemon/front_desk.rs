@@ -3,14 +3,19 @@
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
+use arc_swap::ArcSwap;
 use serde_json::json;
 
 use super::clerk::{Errand, Event};
+use super::premises::Lab;
+use super::registry::Registry;
 use crate::caller;
-use crate::console::{self, Desk, Peer, Reply, Request, Status};
+use crate::console::{self, Desk, Peer, Reply, Request, Status, web};
 use crate::guard::{self, Activity, Guard};
 use crate::hcp::{Envelope, PeerId};
 use crate::site::Site;
+use crate::store::{self, Disk};
+use crate::telemetry::Monitor;
 
 const STATUS_PATIENCE: Duration = Duration::from_secs(3);
 const PATIENCE: Duration = Duration::from_secs(15);
@@ -20,12 +25,15 @@ const RESET_PATIENCE: Duration = Duration::from_millis(1500);
 pub struct FrontDesk {
     pub site: Arc<Site>,
     pub guard: Guard,
+    pub monitor: Monitor,
     pub events: mpsc::Sender<Event>,
+    pub web: Arc<ArcSwap<web::Standing>>,
 }
 
 impl FrontDesk {
     pub fn answer(&self, request: Request, peer: &Peer) -> Reply {
         let (by, is_operator) = (peer.name.clone(), peer.is_owner || self.site.config.operators.contains(&peer.name));
+        let is_operator = is_operator || peer.is_vouched_for;
         match request {
             Request::Ping | Request::Estop => emergency_desk(Some(&self.guard), &request, peer),
             Request::Status => {
@@ -33,6 +41,8 @@ impl FrontDesk {
                     .ask_clerk(Event::Desk, STATUS_PATIENCE)
                     .unwrap_or_else(|problem| Desk { problem: Some(problem), ..Desk::default() });
                 let mut status = Status::new(&self.site, &self.guard.snapshot(), desk);
+                status.web = self.site.config.web.as_ref().map(|_| web::Standing::clone(&self.web.load()));
+                status.alarms = self.monitor.alarms();
                 if !is_operator {
                     status.redact();
                 }
@@ -47,10 +57,23 @@ impl FrontDesk {
                     self.guard.ask(guard::Request::Read { channel: name }).map_err(|refusal| refusal.to_string())?;
                 Ok(console::describe_value(channel, &value.ok_or("the read gave nothing")?))
             }
+            Request::Identify { instrument } => self.identify(&instrument).map(|identity| json!(identity)),
+            Request::Surroundings => Ok(json!(self.surroundings())),
             Request::Try { task } => self.try_task(task.into(), by),
+            Request::Submit { task } => self.submit(task.into(), by),
+            Request::Answer { verb, session, digest } => {
+                self.consult(move |registry| registry.answer(verb, session, &digest, &by))
+            }
+            Request::DataClasses { sessions } => self.consult(move |registry| Ok(registry.data_classes(&sessions))),
             Request::Reset => self.reset(&by),
+            Request::Acknowledge { id } => self.acknowledge(id, by),
+            Request::TestAlarm => self.monitor.test(&by).map(|trial| json!(trial)),
             Request::Operate { verb, id } => self.send_clerk(Errand::Operate { verb, id }, by),
-            Request::Artifact { session, name } => self.send_clerk(Errand::Artifact { session, name }, by),
+            Request::Artifact { session, name } => self.artifact(session, name, by),
+            Request::Download { session, name, from } => self.download(session, name, from, by),
+            Request::History { search, before } => self.history(&search, before).map(|history| json!(history)),
+            Request::Find { id } => self.find(&id).map(|session| json!(session)),
+            Request::Plot { session } => self.plot(session, by),
             Request::Forget { session } => self.send_clerk(Errand::Forget { session }, by),
             Request::Records { after } if peer.is_owner => self.send_clerk(Errand::Records { after }, by),
             Request::Records { .. } => Err("only root and the daemon's own user may make a backup".into()),
@@ -68,6 +91,20 @@ impl FrontDesk {
                 Err(_) => std::thread::sleep(RESET_PATIENCE / 75),
             }
         }
+    }
+
+    /// It takes effect first, so that the alarm about a store that hangs can be acknowledged too.
+    fn acknowledge(&self, id: Option<u64>, by: String) -> Reply {
+        let alarms = self.monitor.acknowledge(id, &by)?;
+        let ids: Vec<_> = alarms.iter().map(|alarm| alarm.id.to_string()).collect();
+        if ids.is_empty() {
+            return Ok("nothing was waiting to be acknowledged".into());
+        }
+        let (done, errand) = (format!("{by} acknowledged {}", ids.join(", ")), Errand::NoteAcknowledged { alarms });
+        Ok(match self.ask_clerk(|reply| Event::Errand { errand, by, reply }, STATUS_PATIENCE) {
+            Ok(_) => done.into(),
+            Err(problem) => format!("{done}, but the audit log doesn't have that yet: {problem}").into(),
+        })
     }
 
     fn try_task(&self, task: serde_json::Value, by: String) -> Reply {
@@ -92,8 +129,32 @@ impl FrontDesk {
         Err("the daemon dropped it, or is stopping; see `labharness status`".into())
     }
 
+    fn submit(&self, task: serde_json::Value, by: String) -> Reply {
+        let (command, (listener, messages)) = (caller::submission(&PeerId::local(), task), mpsc::channel());
+        let _ = self.events.send(Event::Local { body: json!(command).to_string().into(), by, listener });
+        // The clerk works in order, so by its next answer it has said all that it has to say at once.
+        self.ask_clerk(Event::Desk, PATIENCE).map_err(|fault| format!("{fault}. The task may yet be taken in"))?;
+        let reply = messages.try_iter().filter(|it| it.payload["in_reply_to"] == command.message_id).last();
+        let Envelope { kind, session_id, payload, .. } =
+            reply.ok_or("the daemon didn't take it in; try again later")?;
+        let why = |key: &str| payload[key].as_str().unwrap_or_default();
+        match kind.as_str() {
+            "task_rejected" => Err(format!("rejected ({}): {}", why("reason_code"), why("reason_message"))),
+            _ => Ok(json!({"session_id": session_id})),
+        }
+    }
+
     fn send_clerk(&self, errand: Errand, by: String) -> Reply {
         self.ask_clerk(|reply| Event::Errand { errand, by, reply }, PATIENCE)?
+    }
+
+    /// The outer error of `look` ends the daemon, and the inner one is for the operator.
+    pub(super) fn consult<T: Send + 'static>(
+        &self,
+        look: impl FnOnce(&mut Registry<Disk, Lab>) -> Result<Result<T, String>, store::Error> + Send + 'static,
+    ) -> Result<T, String> {
+        let event = |reply: mpsc::Sender<_>| Event::Consult(Box::new(move |it| look(it).map(|it| _ = reply.send(it))));
+        self.ask_clerk(event, PATIENCE)?
     }
 
     fn ask_clerk<T>(&self, event: impl FnOnce(mpsc::Sender<T>) -> Event, patience: Duration) -> Result<T, String> {

@@ -7,10 +7,12 @@ use indexmap::IndexMap;
 use serde::Deserialize;
 
 use super::broker::Broker;
+use super::monitoring::Monitoring;
 use super::schedule::Unattended;
 use super::storage::Storage;
 use super::tools::Server;
 use super::units::Time;
+use super::web::Web;
 use super::{Error, Place};
 use crate::hcp::{PeerId, Risk};
 
@@ -31,6 +33,7 @@ pub struct Config {
     pub files: FileNames,
     pub broker: Option<Broker>,
     pub simulation: Option<Simulation>,
+    pub web: Option<Web>,
     pub unattended: Option<Unattended>,
     #[serde(default)]
     pub limits: Limits,
@@ -38,6 +41,8 @@ pub struct Config {
     pub agent: Agent,
     #[serde(default)]
     pub storage: Storage,
+    #[serde(default)]
+    pub monitoring: Monitoring,
     #[serde(default)]
     pub callers: IndexMap<PeerId, Caller>,
     #[serde(default)]
@@ -157,6 +162,7 @@ impl Config {
                 .key("speed")
                 .require(in_range, format_args!("speed must be from 1 to {MAX_SPEED}"))?;
         }
+        self.monitoring.check(&place.key("monitoring"))?;
         for (id, caller) in &self.callers {
             let place = place.key("callers").key(id);
             let is_remote = caller.broker_user.is_some() || caller.trusted_up_to.is_some();

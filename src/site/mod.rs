@@ -12,6 +12,7 @@ pub mod expr;
 #[cfg(any(test, fuzzing))]
 pub mod fuzzing;
 mod level;
+pub mod monitoring;
 pub mod profile;
 pub mod rig;
 pub mod schedule;
@@ -20,6 +21,7 @@ mod source;
 pub mod storage;
 pub mod tools;
 pub mod units;
+pub mod web;
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
