@@ -47,6 +47,11 @@ fn open(format: u32, prepare: impl FnOnce(&Site)) -> (Lab, Vec<String>) {
             );
         }
     }
+    for session in &sessions[..2] {
+        let page = lab.site.ok(&["artifact", &session[..8], "report.html"]);
+        assert!(["Incomplete record.", "Simulated run.", "duration = 1.5 s"].iter().all(|text| page.contains(text)));
+        assert_eq!(lab.site.json(&["history", session])["tasks"][0]["final_state"], "COMPLETED");
+    }
     lab.caller.result(&sessions[1], "COMPLETED");
     lab.site.ok(&["audit", "verify"]);
     assert_eq!(lab.site.json(&["status"])["storage"]["damaged_stores"], json!([]));

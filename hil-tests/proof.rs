@@ -89,6 +89,8 @@ fn hazards_stay_locked_until_proved_and_a_change_locks_them_again() {
             && cause["proof"]["response_ms"].as_u64() > Some(0)
     };
     assert!(causes(&lab.site).iter().all(is_recorded));
+    let doctor = |site: &Site| String::from_utf8(site.command(&["doctor"]).output().unwrap().stdout).unwrap();
+    assert!(doctor(&lab.site).contains("all 17 have a valid proof test"));
     lab.site.start_daemon();
     lab.caller.result(&lab.accepted(&steps(&[heat(200.0)])), "COMPLETED");
     stop(&mut lab.site);
@@ -100,6 +102,7 @@ fn hazards_stay_locked_until_proved_and_a_change_locks_them_again() {
         .map(|cause| cause["name"].clone())
         .collect();
     assert_eq!(void, ["tube_too_hot"]);
+    assert!(doctor(&lab.site).contains("with the daemon stopped: tube_too_hot\n"));
     lab.site.start_daemon();
     assert!(is_locked(&lab));
     lab.site.ok(&["audit", "verify"]);

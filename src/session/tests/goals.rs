@@ -280,6 +280,8 @@ fn advice_that_comes_late_decides_no_later_round() {
         let advice = Ok(Advice { index: 1, confidence: 1.0, tokens: 1 });
         it.lab.handle(Input::Advised { session, decision, advice });
         assert_eq!(it.explanations().len(), taken);
+        let models = &it.lab.records[&format!("{BRIEFS}{session}")]["dossier"]["models"];
+        assert_eq!(models[0]["name"] == "tiny", taken == 3, "the model is recorded once its advice is taken");
     }
 }
 

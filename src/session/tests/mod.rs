@@ -1,5 +1,6 @@
 //! Sessions against a perfect rig and a store in memory, in virtual time.
 
+mod dossier;
 mod goals;
 mod life;
 mod load;
@@ -132,7 +133,7 @@ impl Lab {
         let world = World {
             trips: &[],
             identity: &|_| None,
-            model: &|| Some(dossier::Model { name: "tiny".into(), source: String::new(), files: Default::default() }),
+            model: &|| Some(super::dossier::Model { name: "tiny".into(), source: String::new(), files: Default::default() }),
             moment: &self.moment,
             room: self.room,
             mode: Mode::Full,
