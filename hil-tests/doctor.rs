@@ -5,7 +5,8 @@ use std::os::unix::fs::{PermissionsExt, chown, symlink};
 use std::process::Command;
 use std::time::{Duration, SystemTime};
 
-use lapin::options::{BasicGetOptions, QueueDeclareOptions};
+use lapin::ExchangeKind;
+use lapin::options::{BasicGetOptions, ExchangeDeclareOptions, QueueDeclareOptions};
 use serde_json::{Value, json};
 
 use crate::lab::broker::{PASSWORD, Vhost, succeed};
@@ -78,7 +79,8 @@ fn without_a_daemon_instruments_hear_identity_queries_and_nothing_else() {
     let read = findings.has("instruments relays", "warning", "no identity query");
     let tapped = site.sim(json!({"op": "frames"}));
     let sent = tapped["frames"].as_array().unwrap().iter().filter(|frame| frame["from"] == "host");
-    let sent: Vec<_> = sent.map(|frame| hex::decode(frame["hex"].as_str().unwrap()).unwrap().trim_ascii().to_vec()).collect();
+    let sent: Vec<_> =
+        sent.map(|frame| hex::decode(frame["hex"].as_str().unwrap()).unwrap().trim_ascii().to_vec()).collect();
     assert_eq!(sent, [b"*IDN?"; 2]);
     assert!(site.log().is_empty() && !site.path("state").exists());
     paste(&read.replacen("labharness", env!("CARGO_BIN_EXE_labharness"), 1));
@@ -226,7 +228,8 @@ fn the_model_must_be_whole_and_fit_in_memory() {
     let real = std::path::Path::new(message.split_once(" are in ").unwrap().1.trim_matches('\''));
 
     // A likeness of it, whose files hold nothing.
-    let mut manifest: Value = serde_json::from_slice(&fs::read(real.join("model-smollm3-3b/manifest.json")).unwrap()).unwrap();
+    let mut manifest: Value =
+        serde_json::from_slice(&fs::read(real.join("model-smollm3-3b/manifest.json")).unwrap()).unwrap();
     site.environment.push(("LABHARNESS_CACHE", site.path("cache")));
     let (model, runtime) = (site.path("cache/model-smollm3-3b"), "libonnxruntime.so.1.32.0");
     fs::create_dir_all(&model).unwrap();
@@ -265,7 +268,12 @@ fn each_right_at_the_broker_is_tried_without_touching_a_command_an_event_or_the_
     Findings::of(&site).has("broker", "failure", "refused the login");
     vhost.control(&["add_user", "patient", PASSWORD]);
     Findings::of(&site).has("broker", "failure", "NOT_ALLOWED");
-    let permit = |rights: [&str; 3]| vhost.control(&[&["set_permissions", "-p", &vhost.name, "patient"][..], &rights].concat());
+    let permit =
+        |rights: [&str; 3]| vhost.control(&[&["set_permissions", "-p", &vhost.name, "patient"][..], &rights].concat());
+    for (name, kind) in [("hcp.commands", ExchangeKind::Direct), ("hcp.events", ExchangeKind::Topic)] {
+        let durable = ExchangeDeclareOptions { durable: true, ..Default::default() };
+        vhost.attempt("box", async |it| it.exchange_declare(name.into(), kind, durable, Default::default()).await).unwrap();
+    }
     let caller = Caller::connect(&vhost, "alpha");
     permit(["^$"; 3]);
     let all = "declare hcp.cmd.box, or bind hcp.cmd.box to hcp.commands, or read hcp.cmd.box, or declare hcp.cmd.box.lock, \
@@ -276,7 +284,8 @@ fn each_right_at_the_broker_is_tried_without_touching_a_command_an_event_or_the_
     permit(["configure", "write", "read"].map(|right| least[right].as_str().unwrap()));
     Findings::of(&site).has("broker", "ok", "logs in");
     let passive = QueueDeclareOptions { passive: true, ..Default::default() };
-    let declared = vhost.attempt("box", async |it| it.queue_declare("hcp.cmd.box".into(), passive, Default::default()).await);
+    let declared =
+        vhost.attempt("box", async |it| it.queue_declare("hcp.cmd.box".into(), passive, Default::default()).await);
     assert!(declared.is_err(), "the doctor shouldn't have made the queue");
 
     site.start_simulators();

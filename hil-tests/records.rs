@@ -106,7 +106,8 @@ fn operator() -> String {
 fn a_tripped_run_is_recorded_with_the_site_and_instruments_as_they_were() {
     let mut site = running("cvd-furnace", |_| ());
     let mut task = steps(&[ARGON, heat(300.0), ("take_spectrum", "", 0.0), READ, LONG_HOLD, READ]);
-    (task["intent"], task["context"]) = (json!(format!("Anneal sample 7 at 300 °C. {MARKUP}")), json!({MARKUP: MARKUP}));
+    (task["intent"], task["context"]) =
+        (json!(format!("Anneal sample 7 at 300 °C. {MARKUP}")), json!({MARKUP: MARKUP}));
     let task = start(&site, &task);
     let (session, first_rig) = (task.1.as_str(), site.read("rig.toml"));
     until_at_step(&site, 5);
@@ -137,15 +138,23 @@ fn a_tripped_run_is_recorded_with_the_site_and_instruments_as_they_were() {
     let setups = record["setups"].as_array().unwrap();
     let rigs: Vec<_> = setups.iter().map(|setup| setup["files"]["rig.toml"].as_str().unwrap()).collect();
     assert_eq!(rigs, [sha256(&first_rig), sha256(&second_rig)]);
-    let instrument = |name: &str| setups[0]["instruments"].as_array().unwrap().iter().find(|it| it["name"] == name).unwrap();
-    assert_eq!((&instrument("hydrogen")["address"], &instrument("hydrogen")["port"]), (&json!("B"), &json!("sim/ports/gas")));
+    let instrument =
+        |name: &str| setups[0]["instruments"].as_array().unwrap().iter().find(|it| it["name"] == name).unwrap();
+    assert_eq!(
+        (&instrument("hydrogen")["address"], &instrument("hydrogen")["port"]),
+        (&json!("B"), &json!("sim/ports/gas"))
+    );
     assert!(instrument("furnace")["answer"].is_null() && instrument("argon")["answer"].is_string());
     assert!(instrument("spectrometer")["answer"].as_str().unwrap().contains("SIM-RAMAN"));
     let trip = &record["trips"][0];
-    assert_eq!((trip["name"].as_str(), &trip["channel"]), (site.latched().first().map(|it| &**it), &json!("tube.temperature")));
+    assert_eq!(
+        (trip["name"].as_str(), &trip["channel"]),
+        (site.latched().first().map(|it| &**it), &json!("tube.temperature"))
+    );
     assert_eq!(plot(&site, session)["trips"][0]["name"], trip["name"]);
 
-    let texts = ["Simulated run.", "temperature = 300 °C", "tripped on", "paused by", "the daemon wasn", "&lt;script&gt;"];
+    let texts =
+        ["Simulated run.", "temperature = 300 °C", "tripped on", "paused by", "the daemon wasn", "&lt;script&gt;"];
     let page = assert_report(&site, session, "furnace", &texts);
     assert!(page.contains(&sha256(&first_rig)) && page.contains("spectrum-1.csv, from step 3"));
     let files: Vec<_> = listed["files"].as_array().unwrap().iter().map(|name| name.as_str().unwrap()).collect();
@@ -158,16 +167,27 @@ fn a_tripped_run_is_recorded_with_the_site_and_instruments_as_they_were() {
 fn a_sweep_is_reported_with_its_curve_and_no_text_reaches_a_cell() {
     let site = running("iv-bench", |_| ());
     let sweep = json!({"skill": "sweep_voltage", "args": {"start": 0, "stop": 2, "step": 0.1}});
-    let task = json!({"capability": "electrical-test", "intent": MARKUP, "inputs": {"steps": [sweep], "sample": MARKUP}});
+    let task =
+        json!({"capability": "electrical-test", "intent": MARKUP, "inputs": {"steps": [sweep], "sample": MARKUP}});
     let session = run(&site, &task);
-    assert_report(&site, &session, "sweep", &["current (A)", "MODEL 2000", "DP83", "stop = 2 V", "COMPLETED"]);
+    assert_report(
+        &site,
+        &session,
+        "sweep",
+        &["current (A)", "simulated data", "MODEL 2000", "DP83", "stop = 2 V", "COMPLETED"],
+    );
     for artifact in record(&site, &session)["artifacts"].as_array().unwrap() {
         let text = site.ok(&["artifact", &session, artifact["name"].as_str().unwrap()]);
         assert_eq!(artifact["checksum"], format!("sha256:{}", sha256(&text)));
         let is_inert = |cell: &str| {
-            cell.is_empty() || cell.parse::<f64>().is_ok() || cell.trim_start_matches('"').starts_with(char::is_alphanumeric)
+            cell.is_empty()
+                || cell.parse::<f64>().is_ok()
+                || cell.trim_start_matches('"').starts_with(char::is_alphanumeric)
         };
-        assert!(artifact["type"] != "text/csv" || text.split([',', '\n']).all(is_inert) && !text.contains("calc"), "{text}");
+        assert!(
+            artifact["type"] != "text/csv" || text.split([',', '\n']).all(is_inert) && !text.contains("calc"),
+            "{text}"
+        );
     }
 }
 
@@ -195,7 +215,8 @@ fn a_record_outlasts_its_samples_and_a_restore_but_not_forgetting() {
     until("a sample", || plot(&site, session)["time"].get(0).cloned());
     site.ok(&["cancel", session]);
     until_closed(&site, session);
-    let page = assert_report(&site, session, "aborted", &["ABORTED", "aborted by", "temperature", "ended here", "<svg"]);
+    let page =
+        assert_report(&site, session, "aborted", &["ABORTED", "aborted by", "temperature", "ended here", "<svg"]);
     let dump = site.path("dump.jsonl").display().to_string();
     site.ok(&["backup", &dump]);
     site.stop_daemon();

@@ -270,10 +270,10 @@ fn setup(setup: &Setup, is_a_change: bool) -> Markup {
             thead { tr { th { "Name" } th { "Driver" } th { "Port" } th { "Address" } th { "It answered" } } }
             tbody { @for it in &setup.instruments {
                 tr {
-                    th { (it.name) } td { (it.model) } td { (it.port) } td { (it.address) }
+                    th { (it.name) } td { (it.model) } td.port { (it.port) } td { (it.address) }
                     td { @match &it.answer {
                         Some(answer) => code { (answer) },
-                        None if it.has_identity_query => span.aside { "not heard from" },
+                        None if it.has_identity_query => span.aside { "not used, or not heard from" },
                         None => span.aside { "its driver doesn't ask" },
                     } }
                 }

@@ -63,6 +63,7 @@ impl Series {
                 if let Some(last) = self.buckets.last().map(|bucket| bucket.ends[1]) {
                     // A clock may be set back, but an axis can't run backwards.
                     when.unix_s = when.unix_s.max(last.unix_s + 0.001);
+                    when.elapsed_s = when.elapsed_s.max(last.elapsed_s);
                     if when.unix_s > last.unix_s + GAP_S {
                         self.push(When { unix_s: last.unix_s + 1.0, ..last }, &vec![f64::NAN; row.len()]);
                     }

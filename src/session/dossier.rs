@@ -16,6 +16,7 @@ use crate::hcp::Risk;
 
 /// The most entries in each list. The audit log has any further ones.
 const MAX_LISTED: usize = 200;
+const MAX_SETUPS: usize = 10;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -136,12 +137,15 @@ impl Session {
         self.note_setup(turn);
     }
 
-    /// Notes any trip that is new, and after a restart what the rig now is.
+    /// Notes any trip or identity that is new, and after a restart what the rig now is. An instrument that isn't
+    /// polled is first asked who it is when it is first used.
     pub fn note_surroundings(&mut self, turn: &Turn) {
         if !matches!(self.progress.phase, Phase::Working | Phase::Paused(_) | Phase::Closing(_)) {
             return;
         }
-        if !self.working.has_noted_setup {
+        let instruments = self.brief.dossier.setups.last().into_iter().flat_map(|setup| &setup.instruments);
+        let has_news = instruments.filter(|it| it.answer.is_none()).any(|it| (turn.world.identity)(&it.name).is_some());
+        if has_news || !self.working.has_noted_setup {
             self.note_setup(turn);
         }
         let (dossier, elapsed_s) = (&mut self.brief.dossier, self.progress.elapsed.as_secs_f64() * turn.site.speed());
@@ -154,7 +158,6 @@ impl Session {
         }
     }
 
-    /// An instrument that isn't polled is first asked who it is when it is first used, so this is done at the end too.
     pub fn note_setup(&mut self, turn: &Turn) {
         let (now, setups) = (Setup::now(turn), &mut self.brief.dossier.setups);
         match setups.last_mut().filter(|last| last.agrees_with(&now)) {
@@ -163,7 +166,11 @@ impl Session {
                     then.answer = then.answer.take().or(now.answer);
                 }
             }
-            None => add(setups, now),
+            None => {
+                // The newest must be the last, or its identities would be news for ever.
+                setups.truncate(MAX_SETUPS - 1);
+                setups.push(now);
+            }
         }
         (self.working.has_noted_setup, self.brief_changed) = (true, true);
     }

@@ -22,7 +22,7 @@ struct Panel {
 }
 
 /// One reading against another if the rows have such pairs, and else a panel for each against time.
-pub(super) fn plot(table: &Table, axes: Option<&Plot>) -> Result<String, Box<dyn Error>> {
+pub(super) fn plot(table: &Table, axes: Option<&Plot>, is_simulated: bool) -> Result<String, Box<dyn Error>> {
     let panels = match axes.and_then(|axes| Panel::of_pairs(table, axes)) {
         Some(panel) => vec![panel],
         None => table.columns.iter().map(|column| Panel::against_time(table, *column)).collect(),
@@ -33,6 +33,10 @@ pub(super) fn plot(table: &Table, axes: Option<&Plot>) -> Result<String, Box<dyn
         page.fill(&WHITE)?;
         for (panel, area) in panels.iter().zip(page.split_evenly((panels.len(), 1))) {
             panel.draw(&area)?;
+        }
+        // The file may travel without the result, which says so too.
+        if is_simulated {
+            page.draw_text("simulated data", &("sans-serif", 16).into(), (105, 3))?;
         }
         page.present()?;
     }
@@ -112,7 +116,7 @@ mod tests {
         let points =
             values.iter().flat_map(|&value| columns.map(|column| Point { column, elapsed_s: 1.0, step: 1, value }));
         let axes = Plot { x: "level".into(), y: y.into() };
-        let svg = plot(&Table::of(&points.collect::<Vec<_>>()), Some(&axes)).unwrap();
+        let svg = plot(&Table::of(&points.collect::<Vec<_>>()), Some(&axes), false).unwrap();
         let inner = svg.split("<text").skip(1).map(|text| text.split(['>', '<']).nth(1).unwrap().trim().to_owned());
         inner.collect()
     }

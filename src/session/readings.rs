@@ -49,7 +49,7 @@ impl Session {
         let table = Table::of(&points);
         let axes = turn.site.capabilities.get(&self.brief.task.capability).and_then(|it| it.plot.as_ref());
         self.file("readings.csv".into(), table.csv(), turn);
-        match plot(&table, axes) {
+        match plot(&table, axes, turn.site.is_simulated()) {
             Ok(svg) => self.file("plot.svg".into(), svg, turn),
             Err(fault) => self.warn("no_plot", format!("the readings couldn't be plotted: {fault}"), turn),
         }

@@ -133,7 +133,9 @@ impl Lab {
         let world = World {
             trips: &[],
             identity: &|_| None,
-            model: &|| Some(super::dossier::Model { name: "tiny".into(), source: String::new(), files: Default::default() }),
+            model: &|| {
+                Some(super::dossier::Model { name: "tiny".into(), source: String::new(), files: Default::default() })
+            },
             moment: &self.moment,
             room: self.room,
             mode: Mode::Full,
