@@ -13,6 +13,7 @@ mod fixtures;
 mod goals;
 mod interlocks;
 mod lab;
+mod monitoring;
 mod own_failures;
 mod power_cuts;
 mod proof;

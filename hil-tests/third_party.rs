@@ -12,17 +12,17 @@ use std::process::{Child, Command};
 use crate::lab::{Site, until};
 
 /// A process that ends with its test.
-struct Program(Child);
+pub struct Program(pub Child);
 
 impl Program {
     #[track_caller]
-    fn start(command: &mut Command) -> Self {
+    pub fn start(command: &mut Command) -> Self {
         Self(command.spawn().unwrap_or_else(|fault| panic!("{command:?}: {fault}; scripts/test installs it")))
     }
 
     /// Returns once it listens on all of `ports`.
     #[track_caller]
-    fn serve(command: &mut Command, ports: &[u16]) -> Self {
+    pub fn serve(command: &mut Command, ports: &[u16]) -> Self {
         let mut program = Self::start(command);
         until("a server to listen", || {
             assert_eq!(program.0.try_wait().unwrap(), None, "{command:?} ended");
@@ -48,13 +48,13 @@ fn venv(program: &str) -> Command {
 
 /// Standard output, of a command that must succeed.
 #[track_caller]
-fn output_of(command: &mut Command) -> String {
+pub fn output_of(command: &mut Command) -> String {
     let output = command.output().unwrap_or_else(|fault| panic!("{command:?}: {fault}; scripts/test installs it"));
     assert!(output.status.success(), "{command:?}: {output:?}");
     String::from_utf8(output.stdout).unwrap()
 }
 
-fn free_ports<const N: usize>() -> [u16; N] {
+pub fn free_ports<const N: usize>() -> [u16; N] {
     [(); N].map(|()| TcpListener::bind("127.0.0.1:0").unwrap()).map(|listener| listener.local_addr().unwrap().port())
 }
 
