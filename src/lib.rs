@@ -38,6 +38,7 @@ mod instrument;
 mod model;
 #[cfg(test)]
 mod mutation;
+mod owner;
 mod procedure;
 mod rules;
 mod session;

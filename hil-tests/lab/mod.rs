@@ -2,6 +2,7 @@
 
 pub mod broker;
 pub mod caller;
+pub mod container;
 pub mod disk;
 mod site;
 

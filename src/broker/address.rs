@@ -70,7 +70,7 @@ impl Address {
 
     fn read(&self, name: &Option<PathBuf>) -> Result<Option<String>, String> {
         let Some(name) = name else { return Ok(None) };
-        let text = std::fs::read_to_string(self.folder.join(name))
+        let text = std::fs::read_to_string(crate::site::credentials::locate(&self.folder, name))
             .map_err(|fault| format!("can't read {}: {fault}", name.display()))?;
         Ok(Some(text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).into()))
     }

@@ -21,10 +21,11 @@ pub fn backup(folder: &Path, file: &Path, output: Output) -> anyhow::Result<()> 
     ensure!(state.store().exists(), "the site {} has stored nothing yet, or you may not read it", folder.display());
     let callee = state.last_good_site()?.config.callee.to_string();
     if custody.is_sole() {
+        let sealer = check::sealer(&state.last_good_site()?).unwrap_or_default();
         state.check_owner()?;
-        let store = Store::open(&state.store(), check::sealer(&state.last_good_site()?).unwrap_or_default())?;
+        let store = Store::open(&state.store(), sealer)?;
         Journal::open(state, Sealer::default())?.note("backed_up", &Peer::current().name, None, json!({}))?;
-        backup::write(state, callee, file, |after| Ok(store.page(after)?))?;
+        crate::owner::as_caller(|| backup::write(state, callee, file, |after| Ok(store.page(after)?)))?;
     } else {
         let page = |after: &str| operator::ask(folder, &Request::Records { after: after.into() });
         backup::write(state, callee, file, |after| Ok(serde_json::from_value(page(after)?)?))?;

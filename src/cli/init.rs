@@ -7,12 +7,13 @@ use anyhow::{Context, anyhow, bail};
 
 use super::output::Output;
 use crate::daemon::check;
+use crate::daemon::custody::StateFolder;
 use crate::hcp::PeerId;
 use crate::site::broker::BrokerUrl;
 use crate::site::config::MAX_SPEED;
 use crate::site::example::{self, Choices};
 use crate::site::{Files, MAIN_FILE};
-use crate::{files, store};
+use crate::{files, owner, store};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -41,7 +42,9 @@ fn caller(text: &str) -> Result<(PeerId, String), String> {
 }
 
 pub fn run(folder: &Path, args: Args, output: Output) -> anyhow::Result<()> {
+    let is_for_service = folder == Path::new(super::DEFAULT_SITE) && folder.join("sim").is_symlink();
     let next = match args.simulated {
+        true if is_for_service => "run `systemctl enable --now labharness-sim labharness`",
         true => "start `labharness sim`, then `labharness run`",
         false => {
             "name your ports in rig.toml and review the safety profile, then run `labharness check` and `labharness safety prove`"
@@ -94,6 +97,10 @@ pub fn write(folder: &Path, Args { rig, simulated, speed, broker, callee, caller
     {
         bail!("{} exists already; choose another folder with --site", folder.join(name).display());
     }
+    let state = StateFolder::of(folder).path("");
+    if state.is_dir() {
+        owner::write_for_all();
+    }
     let write_all = || {
         for (name, text) in &texts {
             let path = folder.join(name);
@@ -103,7 +110,8 @@ pub fn write(folder: &Path, Args { rig, simulated, speed, broker, callee, caller
         password.iter().try_for_each(|password| {
             files::replace(&folder.join(example::PASSWORD_FILE), format!("{password}\n").as_bytes())
         })?;
-        store::write_new_key(&folder.join(example::DATA_KEY_FILE)).map(drop)
+        store::write_new_key(&folder.join(example::DATA_KEY_FILE))?;
+        secrets.iter().try_for_each(|name| owner::share(&folder.join(name), &state))
     };
     write_all().with_context(|| {
         format!("can't write the site {}; choose a folder that you may write to, with --site", folder.display())

@@ -9,11 +9,14 @@ mod demo;
 mod driver;
 mod eval;
 mod init;
+mod log;
 mod operator;
 mod output;
+mod packaging;
 mod plan;
 mod probe;
 mod prove;
+mod reload;
 mod replay;
 mod report;
 mod run;
@@ -75,6 +78,15 @@ enum Command {
     },
     /// Run the daemon
     Run,
+    /// Have the daemon take up the site's files, if they are valid and the rig is idle
+    Reload {
+        /// Have systemd start it afresh, so that it also takes up a new version, unit or credentials
+        #[arg(long)]
+        restart: bool,
+    },
+    /// What the package's scripts and rules call
+    #[command(subcommand, hide = true)]
+    Packaging(packaging::Command),
     /// Show the latch, the sessions and the readings
     Status,
     /// Approve a task's plan, or the release of its T4 data
@@ -210,6 +222,8 @@ fn run(Cli { site: chosen, command, .. }: Cli, output: Output) -> anyhow::Result
         Command::KeepToolServer => match crate::tools::keep()? {},
         Command::Sim { command } => sim::run(site, command, output),
         Command::Run => run::run(site),
+        Command::Reload { restart } => reload::run(site, restart, output),
+        Command::Packaging(command) => packaging::run(site, command),
         Command::Status => operator::status(site, output),
         Command::Approve { id } => operator::operate(site, Verb::Approve, id, output),
         Command::Deny { id } => operator::operate(site, Verb::Deny, id, output),

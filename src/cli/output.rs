@@ -35,7 +35,7 @@ pub fn write_line(text: &str) -> anyhow::Result<()> {
     }
 }
 
-fn printable(text: &str) -> String {
+pub fn printable(text: &str) -> String {
     let is_unsafe =
         |c: char| c.is_control() && c != '\n' || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     text.chars().map(|c| if is_unsafe(c) { c.escape_default().to_string() } else { c.into() }).collect()

@@ -6,34 +6,37 @@ use std::time::Duration;
 use sd_notify::NotifyState;
 use tokio::runtime::Runtime;
 use tokio::signal::unix::{Signal, SignalKind, signal};
-use tracing_subscriber::filter::{LevelFilter, Targets};
-use tracing_subscriber::prelude::*;
 
 use super::output::say;
-use super::stop;
+use super::{log, reload, stop};
 use crate::daemon::Daemon;
+use crate::daemon::reload::Handover;
 
 const HEALTH_CHECK: Duration = Duration::from_millis(100);
 
 pub fn run(folder: &Path) -> anyhow::Result<()> {
-    // A full pipe or a slow journal then costs lines, and holds up no thread.
-    let (log, _flush_at_exit) = tracing_appender::non_blocking::NonBlockingBuilder::default()
-        .buffered_lines_limit(1000)
-        .finish(std::io::stderr());
-    // The link says each cause once, where lapin would say it at every attempt.
-    let own_lines = Targets::new().with_default(LevelFilter::INFO).with_target("lapin", LevelFilter::OFF);
-    // rmcp logs what a tool's server sends, which may be a task's data.
-    let own_lines = own_lines.with_target("rmcp", LevelFilter::OFF);
-    tracing_subscriber::fmt().with_writer(log).with_target(false).finish().with(own_lines).init();
+    reload::take_over();
+    let log = log::start();
     let mut signals = Signals::catch()?;
     let daemon = Daemon::start(folder).inspect_err(|_| stop::make_safe_if_unattended(folder))?;
-    let _ = sd_notify::notify(&[NotifyState::Ready]);
+    reload::announce_ready();
     let latched =
         daemon.guard.snapshot().latched.first().map(|trip| format!(", latched by {trip}")).unwrap_or_default();
     let _ = say(&format!("ready: {} is running{latched}", daemon.site.config.callee));
 
     let mut cycled = None;
     while !signals.wait(HEALTH_CHECK) && !daemon.has_failed(HEALTH_CHECK) {
+        match daemon.handover.get() {
+            Some(Handover::Restart) => break,
+            Some(Handover::Reload) => {
+                reload::announce();
+                // The next guard starts with the safe list too, and latches if that fails again.
+                daemon.stop().unwrap_or_else(|fault| tracing::error!("{fault:#}"));
+                drop(log);
+                return if signals.wait(HEALTH_CHECK / 10) { Ok(()) } else { Err(reload::give_way()) };
+            }
+            None => {}
+        }
         let at = daemon.guard.snapshot().at;
         if cycled.replace(at) != Some(at) {
             let _ = sd_notify::notify(&[NotifyState::Watchdog]);

@@ -49,7 +49,9 @@ pub fn run(site: &Path, command: Option<Command>, output: Output) -> anyhow::Res
     match command {
         None => {
             let mut signals = Signals::catch()?;
+            crate::owner::assume(&sim_folder(site))?;
             let _running = start(site)?;
+            let _ = sd_notify::notify(&[sd_notify::NotifyState::Ready]);
             say(&format!("ready: simulated instruments are in {}", sim_folder(site).join("ports").display()))?;
             while !signals.wait(Duration::from_secs(3600)) {}
             Ok(())

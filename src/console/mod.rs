@@ -32,6 +32,10 @@ pub enum Request {
     Status,
     Estop,
     Reset,
+    /// Answered when the daemon has agreed to take up the site's files, and before it has.
+    Reload,
+    /// The same, by exiting for systemd to start it again.
+    Restart,
     Read {
         channel: String,
     },
@@ -67,7 +71,7 @@ pub struct Peer {
 
 impl Peer {
     pub fn current() -> Self {
-        Self::of(Uid::effective())
+        Self::of(crate::owner::caller())
     }
 
     fn of(uid: Uid) -> Self {

@@ -3,7 +3,7 @@
 //! Any failure of the disk ends it, and the daemon then makes the rig safe and exits.
 
 use std::sync::atomic::{AtomicU32, Ordering};
-use std::sync::{Arc, mpsc};
+use std::sync::{Arc, OnceLock, mpsc};
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
@@ -14,6 +14,7 @@ use uuid::Uuid;
 use super::custody::StateFolder;
 use super::premises::Lab;
 use super::registry::{Delivery, Registry};
+use super::reload::{self, Handover};
 use super::salvage::salvage;
 use crate::broker::Call;
 use crate::console::{Desk, Reply, Storage};
@@ -57,6 +58,7 @@ pub enum Errand {
     Artifact { session: Uuid, name: String },
     Forget { session: Uuid },
     Records { after: String },
+    GiveWay(Handover),
 }
 
 pub struct Clerk {
@@ -64,6 +66,7 @@ pub struct Clerk {
     state: StateFolder,
     registry: Registry<Disk, Lab>,
     must_rewrite: bool,
+    handover: Arc<OnceLock<Handover>>,
 }
 
 impl Clerk {
@@ -99,7 +102,13 @@ impl Clerk {
         let details = json!({"version": env!("CARGO_PKG_VERSION"), "store_set_aside": damage});
         registry.premises.journal.note("daemon_started", "daemon", None, details)?;
         registry.handle(Input::Tick(Duration::ZERO))?;
-        Ok(Self { must_rewrite: registry.must_rewrite()?, site, state: state.clone(), registry })
+        let handover = Arc::default();
+        Ok(Self { must_rewrite: registry.must_rewrite()?, site, state: state.clone(), registry, handover })
+    }
+
+    /// It sets `handover` when it agrees to a reload, and does no work from then on.
+    pub fn reporting_to(self, handover: Arc<OnceLock<Handover>>) -> Self {
+        Self { handover, ..self }
     }
 
     /// Notified after each post.
@@ -135,6 +144,7 @@ impl Clerk {
                 Some(event) if is_working => self.attend(event)?,
                 _ => {}
             }
+            is_working &= self.handover.get().is_none();
             if is_working && ticked.elapsed() >= TICK {
                 self.registry.handle(Input::Tick(since(&mut ticked)))?;
             }
@@ -202,6 +212,15 @@ impl Clerk {
             Errand::Operate { verb, id } => registry.operate(verb, &id, by)?.map(Into::into),
             Errand::Artifact { session, name } => registry.artifact(session, &name, by)?,
             Errand::Forget { session } => registry.forget(session, by)?.inspect(|_| self.must_rewrite = true),
+            Errand::GiveWay(handover) => {
+                let idle = reload::check_idle(registry.views().len(), registry.premises.guard.snapshot().activity);
+                if idle.is_ok() {
+                    registry.premises.journal.note("reloaded", by, None, json!({}))?;
+                    tracing::info!(by, "reloading");
+                    let _ = self.handover.set(handover);
+                }
+                idle.map(|()| "reloading".into())
+            }
             Errand::Records { after } => {
                 if after.is_empty() {
                     registry.premises.journal.note("backed_up", by, None, json!({}))?;

@@ -63,7 +63,9 @@ impl StateFolder {
     }
 
     /// Files are made for their owner alone, so any that another user made here would lock the daemon out.
+    /// Root becomes that owner.
     pub fn check_owner(&self) -> anyhow::Result<()> {
+        crate::owner::assume(&self.path("")).context("can't become the user who owns the site's state")?;
         let owner = fs::metadata(self.path("")).map_or(Uid::effective(), |folder| Uid::from_raw(folder.uid()));
         if owner != Uid::effective() {
             bail!("{} belongs to another user; run this with `sudo -u '#{owner}'`", self.path("").display());
@@ -148,6 +150,8 @@ impl Custody {
 
     /// Gives a site that has never run its state folder and latch. If that fails, the guard finds no latch and trips.
     pub fn prepare(&self) -> LatchFile {
+        // Whoever we are, the rig must still be made safe.
+        let _ = self.state.check_owner();
         let latch = LatchFile::at(self.state.path("latch"));
         if !latch.path().exists() && !self.state.has_run() {
             let _ = fs::create_dir_all(self.state.path(""))

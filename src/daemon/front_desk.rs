@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use serde_json::json;
 
 use super::clerk::{Errand, Event};
+use super::reload::Handover;
 use crate::caller;
 use crate::console::{self, Desk, Peer, Reply, Request, Status};
 use crate::guard::{self, Activity, Guard};
@@ -49,6 +50,8 @@ impl FrontDesk {
             }
             Request::Try { task } => self.try_task(task.into(), by),
             Request::Reset => self.reset(&by),
+            Request::Reload => self.give_way(Handover::Reload, by),
+            Request::Restart => self.give_way(Handover::Restart, by),
             Request::Operate { verb, id } => self.send_clerk(Errand::Operate { verb, id }, by),
             Request::Artifact { session, name } => self.send_clerk(Errand::Artifact { session, name }, by),
             Request::Forget { session } => self.send_clerk(Errand::Forget { session }, by),
@@ -68,6 +71,11 @@ impl FrontDesk {
                 Err(_) => std::thread::sleep(RESET_PATIENCE / 75),
             }
         }
+    }
+
+    fn give_way(&self, handover: Handover, by: String) -> Reply {
+        handover.check(self.site.files.root())?;
+        self.send_clerk(Errand::GiveWay(handover), by)
     }
 
     fn try_task(&self, task: serde_json::Value, by: String) -> Reply {

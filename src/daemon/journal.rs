@@ -18,7 +18,7 @@ const MAX_TRIP_RECORDS: usize = 500;
 
 pub fn log(notice: &Notice) {
     match notice {
-        Notice::Tripped(trip) => tracing::error!("tripped on {trip}"),
+        Notice::Tripped(trip) => tracing::error!(trip = trip.name, "tripped on {trip}"),
         Notice::Reset { by, cleared } => tracing::info!("{by} reset {}", cleared.join(", ")),
         Notice::ListEnded { sequence, took, is_verified: true } => {
             tracing::info!("the safe list `{sequence}` was verified in {} ms", took.as_millis())

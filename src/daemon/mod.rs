@@ -21,6 +21,7 @@ mod mailroom;
 mod planner;
 mod premises;
 mod registry;
+pub mod reload;
 mod retention;
 mod salvage;
 #[cfg(test)]
@@ -30,7 +31,7 @@ mod uplink;
 
 use std::path::Path;
 use std::sync::atomic::{AtomicU32, Ordering};
-use std::sync::{Arc, mpsc};
+use std::sync::{Arc, OnceLock, mpsc};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
@@ -40,6 +41,7 @@ use tokio::sync::oneshot;
 use self::clerk::{Clerk, Event};
 use self::custody::Custody;
 use self::front_desk::FrontDesk;
+use self::reload::Handover;
 use crate::console;
 use crate::guard::{Activity, Guard};
 use crate::hcp::Envelope;
@@ -52,6 +54,8 @@ const CLERK_HUNG_AFTER: Duration = Duration::from_secs(20);
 pub struct Daemon {
     pub site: Arc<Site>,
     pub guard: Guard,
+    /// Set once the clerk has agreed to a reload and stopped work.
+    pub handover: Arc<OnceLock<Handover>>,
     events: mpsc::Sender<Event>,
     clerk: JoinHandle<anyhow::Result<()>>,
     /// Health checks since the clerk last took a turn.
@@ -75,6 +79,7 @@ impl Daemon {
         })?;
 
         let unheard = Arc::new(AtomicU32::new(0));
+        let handover = Arc::new(OnceLock::new());
         let staff = || {
             // First, so that an e-stop reaches this guard however long the store takes to open.
             let desk = FrontDesk { site: site.clone(), guard: guard.clone(), events: events.clone() };
@@ -82,6 +87,7 @@ impl Daemon {
                 .context("can't open the control socket")?;
             custody.state.remember(&site)?;
             let clerk = Clerk::open(site.clone(), &custody.state, secrets.sealer, guard.clone(), events.clone())?;
+            let clerk = clerk.reporting_to(handover.clone());
             let (has_mail, unheard) = (clerk.has_mail(), unheard.clone());
             let clerk = std::thread::Builder::new().name("clerk".into()).spawn(move || clerk.run(&inbox, &unheard))?;
             let broker = secrets
@@ -92,7 +98,7 @@ impl Daemon {
         };
         let (clerk, broker) = staff().inspect_err(|_| _ = guard.halt())?;
         guard.wait_for(CLERK_PATIENCE, |snapshot| snapshot.activity != Activity::MakingSafe);
-        Ok(Self { site, guard, events, clerk, unheard, broker, _custody: custody })
+        Ok(Self { site, guard, handover, events, clerk, unheard, broker, _custody: custody })
     }
 
     /// Submits as the caller `local`, and gives every message for that caller from now on.

@@ -33,7 +33,7 @@ pub struct Lab {
     pub secret_at: Option<Instant>,
     /// In words, which begin with `connected` if it is.
     pub broker_status: String,
-    guard: Guard,
+    pub guard: Guard,
     planner: Planner,
     toolbox: Toolbox,
     events: mpsc::Sender<Event>,

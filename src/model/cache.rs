@@ -11,6 +11,11 @@ use crate::site::config::ModelName;
 /// The variable that moves the cache.
 pub(super) const VARIABLE: &str = "LABHARNESS_CACHE";
 
+/// The package makes this cache, for root to fill and everyone to read.
+const SHARED: &str = "/var/cache/labharness";
+/// Where the package keeps its own copy of the runtime.
+const BUNDLED: &str = "/usr/lib/labharness";
+
 /// The folder that `model pull` fills, and the model in it that is wanted.
 #[derive(Clone, Debug)]
 pub struct Cache {
@@ -20,8 +25,18 @@ pub struct Cache {
 
 impl Cache {
     /// `$LABHARNESS_CACHE`, else `labharness` in the XDG cache folder.
+    ///
+    /// With the package, its cache stands in for root's, and once it is filled, for that of a user who has none.
     pub fn from_env() -> Self {
-        Self::locate(|name| std::env::var_os(name), std::env::home_dir())
+        let (home, shared) = (std::env::home_dir(), Self::at(SHARED.into()));
+        let has_own = home.as_ref().is_some_and(|home| home.join(".cache/labharness").exists());
+        let is_root = nix::unistd::Uid::effective().is_root();
+        let shares = if is_root { shared.root.is_dir() } else { !has_own && shared.has_model() };
+        Self::locate(|name| std::env::var_os(name), home.filter(|_| !shares))
+    }
+
+    pub(super) fn is_shared(&self) -> bool {
+        self.root == Path::new(SHARED)
     }
 
     fn locate(variable: impl Fn(&str) -> Option<OsString>, home: Option<PathBuf>) -> Self {
@@ -63,7 +78,13 @@ impl Cache {
         self.root.join(format!("model-{}", self.model))
     }
 
+    /// The cache's own, or else the package's.
     pub(super) fn library(&self) -> PathBuf {
+        let (own, bundled) = (self.own_library(), Path::new(BUNDLED).join(runtime::library_name()));
+        if !own.is_file() && bundled.is_file() { bundled } else { own }
+    }
+
+    pub(super) fn own_library(&self) -> PathBuf {
         self.root.join(runtime::library_name())
     }
 }

@@ -59,10 +59,13 @@ pub enum PullError {
 pub fn pull(cache: &Cache, options: PullOptions) -> Result<Pulled, PullError> {
     // A complete cache is only read, so it may belong to another user.
     if options.from.is_some() || options.runtime.is_some() || !cache.is_ready() {
+        if cache.is_shared() {
+            crate::owner::write_for_all();
+        }
         let _lock = lock(cache).map_err(unwritable(cache))?;
         if options.runtime.is_some() || !cache.library().is_file() {
             eprintln!("Installing ONNX Runtime {}", runtime::VERSION);
-            in_scratch(cache, |scratch| Ok(runtime::install(options.runtime.as_deref(), scratch, &cache.library())?))?;
+            in_scratch(cache, |scratch| Ok(runtime::install(options.runtime.as_deref(), scratch, &cache.own_library())?))?;
         }
         match &options.from {
             Some(folder) => import(cache, folder)?,

@@ -6,6 +6,7 @@ pub mod broker;
 pub mod bus;
 pub mod capability;
 pub mod config;
+pub mod credentials;
 pub mod driver;
 pub mod example;
 pub mod expr;
@@ -93,9 +94,9 @@ impl Site {
         Ok(site)
     }
 
-    /// A path named in a site file, which is relative to the site's folder.
+    /// A path named in a site file, which is relative to the site's folder. A credential of that name comes first.
     pub fn path(&self, named: impl AsRef<Path>) -> PathBuf {
-        self.files.root().join(named)
+        credentials::locate(self.files.root(), named.as_ref())
     }
 
     pub fn is_simulated(&self) -> bool {

@@ -179,7 +179,7 @@ impl Dump {
 
 /// Each line that isn't blank, as it is hashed and as it is understood.
 fn lines(path: &Path) -> Result<impl Iterator<Item = Result<(String, Line), Error>>, Error> {
-    let mut file = BufReader::new(File::open(path).map_err(Error::at(path))?);
+    let mut file = BufReader::new(crate::owner::as_caller(|| File::open(path)).map_err(Error::at(path))?);
     let parse = move |number: u64| {
         let mut text = String::new();
         let line = match file.by_ref().take(MAX_LINE_BYTES).read_line(&mut text) {

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use crate::site::bus::Endpoint;
-use crate::site::{Error, MAIN_FILE, Site};
+use crate::site::{Error, MAIN_FILE, Site, credentials};
 
 /// What any program needs in order to run, resolve a name and check a certificate. Those that exist are granted.
 #[rustfmt::skip]
@@ -49,7 +49,8 @@ impl Cell {
             }
             reads.push(path);
         }
-        for kept in off_limits(site).map(|path| folder.join(path)).map(|path| resolve(&path).unwrap_or(path)) {
+        let kept = off_limits(site).map(|path| folder.join(path)).chain(credentials::folder());
+        for kept in kept.map(|path| resolve(&path).unwrap_or(path)) {
             if let Some(path) = reads.iter().find(|path| kept.starts_with(path) || path.starts_with(&kept)) {
                 return Err(format!(
                     "reading {} would expose {}; keep the server's files, and the site's, in folders of their own",
