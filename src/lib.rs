@@ -39,6 +39,7 @@ mod instrument;
 mod model;
 #[cfg(test)]
 mod mutation;
+mod owner;
 mod procedure;
 mod record;
 mod rules;

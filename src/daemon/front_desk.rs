@@ -9,6 +9,7 @@ use serde_json::json;
 use super::clerk::{Errand, Event};
 use super::premises::Lab;
 use super::registry::Registry;
+use super::reload::Handover;
 use crate::caller;
 use crate::console::{self, Desk, Peer, Reply, Request, Status, web};
 use crate::guard::{self, Activity, Guard};
@@ -68,6 +69,8 @@ impl FrontDesk {
             Request::Reset => self.reset(&by),
             Request::Acknowledge { id } => self.acknowledge(id, by),
             Request::TestAlarm => self.monitor.test(&by).map(|trial| json!(trial)),
+            Request::Reload => self.give_way(Handover::Reload, by),
+            Request::Restart => self.give_way(Handover::Restart, by),
             Request::Operate { verb, id } => self.send_clerk(Errand::Operate { verb, id }, by),
             Request::Artifact { session, name } => self.artifact(session, name, by),
             Request::Download { session, name, from } => self.download(session, name, from, by),
@@ -105,6 +108,11 @@ impl FrontDesk {
             Ok(_) => done.into(),
             Err(problem) => format!("{done}, but the audit log doesn't have that yet: {problem}").into(),
         })
+    }
+
+    fn give_way(&self, handover: Handover, by: String) -> Reply {
+        handover.check(self.site.files.root())?;
+        self.send_clerk(Errand::GiveWay(handover), by)
     }
 
     fn try_task(&self, task: serde_json::Value, by: String) -> Reply {

@@ -27,6 +27,7 @@ mod planner;
 mod premises;
 mod reading_room;
 mod registry;
+pub mod reload;
 mod retention;
 mod salvage;
 #[cfg(test)]
@@ -36,7 +37,7 @@ mod uplink;
 
 use std::path::Path;
 use std::sync::atomic::{AtomicU32, Ordering};
-use std::sync::{Arc, mpsc};
+use std::sync::{Arc, OnceLock, mpsc};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
@@ -46,6 +47,7 @@ use tokio::sync::oneshot;
 use self::clerk::{Clerk, Event};
 use self::custody::Custody;
 use self::front_desk::FrontDesk;
+use self::reload::Handover;
 use crate::console;
 use crate::guard::{Activity, Guard};
 use crate::hcp::Envelope;
@@ -60,6 +62,8 @@ pub struct Daemon {
     pub site: Arc<Site>,
     pub guard: Guard,
     monitor: Monitor,
+    /// Set once the clerk has agreed to a reload and stopped work.
+    pub handover: Arc<OnceLock<Handover>>,
     events: mpsc::Sender<Event>,
     clerk: JoinHandle<anyhow::Result<()>>,
     /// Health checks since the clerk last took a turn.
@@ -84,6 +88,7 @@ impl Daemon {
 
         let monitor = Monitor::new(site.clone(), guard.clone(), secrets.routes);
         let unheard = Arc::new(AtomicU32::new(0));
+        let handover = Arc::new(OnceLock::new());
         let staff = || {
             // First, so that an e-stop reaches this guard however long the store takes to open.
             let desk = FrontDesk {
@@ -102,6 +107,7 @@ impl Daemon {
             monitor.start(move |reply| _ = questions.send(Event::Desk(reply))).context("can't start the alarms")?;
             custody.state.remember(&site)?;
             let clerk = Clerk::open(site.clone(), &custody.state, secrets.sealer, guard.clone(), events.clone())?;
+            let clerk = clerk.reporting_to(handover.clone());
             let (has_mail, unheard) = (clerk.has_mail(), unheard.clone());
             let clerk = std::thread::Builder::new().name("clerk".into()).spawn(move || clerk.run(&inbox, &unheard))?;
             let broker = secrets
@@ -113,7 +119,7 @@ impl Daemon {
         let (clerk, broker) =
             staff().inspect_err(|_| _ = guard.halt()).inspect_err(|_| monitor.stop(Ending::Failed))?;
         guard.wait_for(CLERK_PATIENCE, |snapshot| snapshot.activity != Activity::MakingSafe);
-        Ok(Self { site, guard, monitor, events, clerk, unheard, broker, _custody: custody })
+        Ok(Self { site, guard, monitor, handover, events, clerk, unheard, broker, _custody: custody })
     }
 
     /// Submits as the caller `local`, and gives every message for that caller from now on.
