@@ -78,3 +78,25 @@ fn certify(folder: &Path) {
 fn operator() -> String {
     nix::unistd::User::from_uid(nix::unistd::Uid::effective()).unwrap().unwrap().name
 }
+
+#[test]
+fn a_crash_and_a_faulty_webhook_each_raise_an_alarm_and_the_guard_still_starts() {
+    let mut site = Site::simulated(120, &[]);
+    let kinds = |site: &Site| -> Vec<Value> {
+        site.json(&["status"])["alarms"].as_array().unwrap().iter().map(|alarm| alarm["kind"].clone()).collect()
+    };
+    site.start_simulators();
+    for _ in 0..2 {
+        site.start_daemon();
+        assert!(!kinds(&site).contains(&"restart".into()));
+        site.stop_daemon();
+    }
+    site.start_daemon();
+    site.kill_daemon();
+    site.configure("\n[monitoring]\nlost_after = '1 s'\nwebhooks.chat.url_file = 'missing.url'\n");
+    assert!(site.fails(&["check"]).contains("missing.url"));
+    site.start_daemon();
+    until("both alarms", || {
+        ["restart", "monitoring"].iter().all(|it| kinds(&site).contains(&(*it).into())).then_some(())
+    });
+}

@@ -28,7 +28,8 @@ fn the_package_serves_a_rig_from_installation_to_removal() {
         let binary = env!("CARGO_BIN_EXE_labharness");
         script("package", &["--binary", binary, "--fast", "--revision", revision, "--output", folder]);
     }
-    let python = "import sys, site; print(f'{sys.base_prefix}:/opt/python\\n{site.getsitepackages()[0]}:/opt/packages')";
+    let python =
+        "import sys, site; print(f'{sys.base_prefix}:/opt/python\\n{site.getsitepackages()[0]}:/opt/packages')";
     let mut shared: Vec<_> = script("venv", &["python", "-c", python]).lines().map(String::from).collect();
     shared.push(format!("{folder}:/mnt"));
     let lab = Container::boot(&shared);
@@ -64,7 +65,8 @@ fn start(lab: &Container, plan: &[(&str, &str, f64)]) -> String {
     lab.ok("rm -f /root/task.json");
     lab.write("/root/task.json", &steps(plan).to_string());
     assert!(lab.command("labharness try /root/task.json &").stdout(Stdio::null()).status().unwrap().success());
-    let waiting = until("a request for approval", || Some(sessions(lab)[0].take()).filter(|it| it["waiting_for"] == "approval"));
+    let waiting =
+        until("a request for approval", || Some(sessions(lab)[0].take()).filter(|it| it["waiting_for"] == "approval"));
     let id = waiting["session_id"].as_str().unwrap();
     lab.ok(&format!("labharness approve {id}"));
     id.into()
@@ -97,7 +99,9 @@ fn until_idle(lab: &Container) {
 }
 
 fn install(lab: &Container) {
-    lab.ok("dpkg --install /mnt/*-1_*.deb; id -nG labharness | grep -w dialout; test -z \"$(dpkg --verify labharness)\"");
+    lab.ok(
+        "dpkg --install /mnt/*-1_*.deb; id -nG labharness | grep -w dialout; test -z \"$(dpkg --verify labharness)\"",
+    );
     lab.ok("man labharness-reload | grep -e --restart; bash -n /usr/share/bash-completion/completions/labharness");
     lab.ok("test -z \"$(systemd-analyze verify labharness.service labharness-sim.service 2>&1)\"");
     lab.ok("systemd-analyze security --threshold=30 labharness.service");

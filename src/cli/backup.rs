@@ -25,7 +25,7 @@ pub fn backup(folder: &Path, file: &Path, output: Output) -> anyhow::Result<()> 
         state.check_owner()?;
         let store = Store::open(&state.store(), sealer)?;
         Journal::open(state, Sealer::default())?.note("backed_up", &Peer::current().name, None, json!({}))?;
-        crate::owner::as_caller(|| backup::write(state, callee, file, |after| Ok(store.page(after)?)))?;
+        backup::write(state, callee, file, |after| Ok(store.page(after)?))?;
     } else {
         let page = |after: &str| operator::ask(folder, &Request::Records { after: after.into() });
         backup::write(state, callee, file, |after| Ok(serde_json::from_value(page(after)?)?))?;

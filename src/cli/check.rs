@@ -14,7 +14,7 @@ use crate::tools;
 
 pub fn run(folder: &Path, output: Output) -> anyhow::Result<()> {
     let loaded = check::load(folder).and_then(|site| web::check(&site).map(|()| site));
-    let site = match loaded.and_then(|site| check::secrets(&site).and(tools::check(&site)).map(|()| site)) {
+    let site = match loaded.and_then(|site| check::all_secrets(&site).and(tools::check(&site)).map(|()| site)) {
         Ok(site) => site,
         Err(error) if output.is_json => {
             output.report(

@@ -158,7 +158,8 @@ impl Trial<'_> {
                 self.person.ask(&format!("The rig is latched by {trip}.\nRemove the cause. Reset? (yes/no)"))?,
                 "the rig stays latched"
             );
-            if let Err(refusal) = self.insist(SHORT_PATIENCE, || Request::Reset { by: Peer::current().name })? {
+            let estops = self.guard.snapshot().estops;
+            if let Err(refusal) = self.insist(SHORT_PATIENCE, || Request::Reset { by: Peer::current().name, estops })? {
                 say(&format!("Not reset: {refusal}."))?;
             }
         }

@@ -9,10 +9,8 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use super::output::say;
 use super::{log, reload, stop};
-use crate::daemon::Daemon;
 use crate::daemon::reload::Handover;
-
-const HEALTH_CHECK: Duration = Duration::from_millis(100);
+use crate::daemon::{Daemon, HEALTH_CHECK};
 
 pub fn run(folder: &Path) -> anyhow::Result<()> {
     reload::take_over();
@@ -25,7 +23,7 @@ pub fn run(folder: &Path) -> anyhow::Result<()> {
     let _ = say(&format!("ready: {} is running{latched}", daemon.site.config.callee));
 
     let mut cycled = None;
-    while !signals.wait(HEALTH_CHECK) && !daemon.has_failed(HEALTH_CHECK) {
+    while !signals.wait(HEALTH_CHECK) && !daemon.has_failed() {
         match daemon.handover.get() {
             Some(Handover::Restart) => break,
             Some(Handover::Reload) => {

@@ -7,6 +7,7 @@ use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, anyhow};
+use nix::unistd::{AccessFlags, access};
 
 use super::output::Output;
 use crate::console::{self, Peer, Request};
@@ -17,16 +18,15 @@ use crate::store::Sealer;
 
 /// How long the process that has the rig gets to show that it is alive.
 const OWNER_PATIENCE: Duration = Duration::from_secs(1);
+const SAFE: &str = "the rig is safe";
 const PATIENCE: Duration = Duration::from_secs(60);
 
 pub fn run(folder: &Path, latches: bool, output: Output) -> anyhow::Result<()> {
     let (socket, deadline) = (StateFolder::of(folder).socket(), Instant::now() + OWNER_PATIENCE);
     let custody = loop {
         // Two guards on one rig would fight, so a live one is told to stop it, which always latches.
-        if console::ask(&socket, &Request::Ping, OWNER_PATIENCE).is_ok_and(|reply| reply == Ok(true.into()))
-            && let Ok(reply) = console::ask(&socket, &Request::Estop, PATIENCE)
-        {
-            return output.done(reply.map_err(|fault| anyhow!(fault))?.as_str().unwrap_or_default());
+        if let Some(outcome) = tell_the_guard(&socket) {
+            return output.done(&outcome?);
         }
         // Whoever holds the lock may be just starting or just ending.
         let custody = Custody::seize(folder)?;
@@ -35,6 +35,12 @@ pub fn run(folder: &Path, latches: bool, output: Output) -> anyhow::Result<()> {
         }
         std::thread::sleep(OWNER_PATIENCE / 50);
     };
+    let latch = custody.state.latch();
+    if latches && latch.exists() && access(&latch, AccessFlags::W_OK).is_err() {
+        let driven = drive_safe(&custody, latches);
+        drop(custody);
+        return output.done(&await_the_daemon(&socket).map_or_else(|| driven.map(|_| SAFE.into()), |outcome| outcome)?);
+    }
     let trip = if custody.is_sole() {
         drive_safe(&custody, latches)?
     } else {
@@ -43,7 +49,23 @@ pub fn run(folder: &Path, latches: bool, output: Output) -> anyhow::Result<()> {
         drive_safe(&custody, latches)
             .context("a labharness that doesn't answer may be holding the ports; kill it and try again")?
     };
-    output.done(&trip.map_or("the rig is safe".into(), |trip| format!("the rig is safe, and latched by {trip}")))
+    output.done(&trip.map_or(SAFE.into(), |trip| format!("the rig is safe, and latched by {trip}")))
+}
+
+/// `None` if no guard is at work.
+fn tell_the_guard(socket: &Path) -> Option<anyhow::Result<String>> {
+    console::ask(socket, &Request::Ping, OWNER_PATIENCE).ok()?.ok().filter(|is_at_work| *is_at_work == true)?;
+    let reply = console::ask(socket, &Request::Estop, PATIENCE).ok()?;
+    Some(reply.map(|words| words.as_str().unwrap_or_default().into()).map_err(|fault| anyhow!(fault)))
+}
+
+/// For a user who can't write the latch. A daemon that is restarting would otherwise come back and resume its task.
+fn await_the_daemon(socket: &Path) -> Option<anyhow::Result<String>> {
+    const RESTART: Duration = Duration::from_secs(15);
+    eprintln!("No daemon answers, and you may not latch the rig without one. Use the hard-wired stop, or sudo.");
+    let deadline = Instant::now() + RESTART;
+    let pauses = std::iter::repeat_with(|| std::thread::sleep(OWNER_PATIENCE / 50));
+    pauses.take_while(|()| Instant::now() < deadline).find_map(|()| tell_the_guard(socket))
 }
 
 /// For a daemon that can't go on: it leaves no rig running that it may have left so before.

@@ -52,7 +52,7 @@ pub struct Desk {
     pub dead_letters: u64,
     pub last_dead_letter: Option<DeadLetter>,
     /// A T3 or T4 task has lately been at work.
-    #[serde(skip)]
+    #[serde(default)]
     pub had_secrets: bool,
     /// Why this part is empty, if it shouldn't be.
     pub problem: Option<String>,

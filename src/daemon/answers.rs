@@ -25,6 +25,8 @@ impl Registry<Disk, Lab> {
         let live = self.views();
         let class = |id: &Uuid| {
             let archived = || self.store.get::<Archive>(&archive_key(*id)).ok().flatten();
+            // A task that was salvaged from a lost store has no request, and so no class.
+            let archived = || archived().filter(|archive| !archive.task.capability.is_empty());
             let view = live.iter().find(|view| view.session_id == *id);
             view.map(|view| view.data_class).or_else(|| Some(archived()?.task.constraints.data_classification))
         };

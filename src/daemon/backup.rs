@@ -12,10 +12,10 @@ use super::custody::{Custody, StateFolder};
 use super::journal::Journal;
 use super::retention::BLIND_UNTIL;
 use super::salvage::SALVAGED;
-use crate::files;
 use crate::session::{BRIEFS, PROGRESS};
 use crate::store::dump::{Dump, Line, Writer};
 use crate::store::{self, Sealer, audit};
+use crate::{files, owner};
 
 /// Live tasks will have moved on by the time of a restore, and resuming one from here could repeat a dose.
 const LEFT_OUT: [&str; 3] = [BRIEFS, PROGRESS, SALVAGED];
@@ -27,10 +27,10 @@ pub fn write(
     path: &Path,
     mut page: impl FnMut(&str) -> anyhow::Result<Vec<Line>>,
 ) -> anyhow::Result<()> {
-    ensure!(!path.exists(), "{} exists already; choose another name", path.display());
+    ensure!(!owner::as_caller(|| path.exists()), "{} exists already; choose another name", path.display());
     let unwritable = || format!("can't write {}; check its folder, and the free space there", path.display());
     let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(".".as_ref());
-    let draft = tempfile::NamedTempFile::new_in(folder).with_context(unwritable)?;
+    let draft = owner::as_caller(|| tempfile::NamedTempFile::new_in(folder)).with_context(unwritable)?;
     let mut dump = Writer::begin(BufWriter::new(draft.as_file()), callee).with_context(unwritable)?;
     let mut lines = page("")?;
     while let Some(last) = lines.last().and_then(Line::key) {
@@ -38,6 +38,8 @@ pub fn write(
         lines.iter().filter(is_kept).try_for_each(|line| dump.line(line)).with_context(unwritable)?;
         lines = page(last)?;
     }
+    // Root mustn't follow a link that the daemon's user has made.
+    state.check_owner()?;
     for file in data_files(state).context("can't read the site's state; run this as root or as the daemon's user")? {
         match File::open(&file) {
             // Retention has just deleted it.
@@ -49,8 +51,10 @@ pub fn write(
         }
     }
     dump.end().and_then(|out| out.into_inner()?.sync_all()).with_context(unwritable)?;
-    draft.persist_noclobber(path).with_context(unwritable)?;
-    files::sync_folder_of(path).with_context(unwritable)
+    owner::as_caller(|| {
+        draft.persist_noclobber(path).map_err(io::Error::from).and_then(|_| files::sync_folder_of(path))
+    })
+    .with_context(unwritable)
 }
 
 /// The audit log comes last, so that it knows of every session in the dump.

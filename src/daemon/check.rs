@@ -45,12 +45,16 @@ pub fn load_for_safety(files: Files) -> Result<Site, Error> {
 pub struct Secrets {
     pub sealer: Sealer,
     pub broker: Option<Address>,
-    pub routes: Routes,
+}
+
+/// Also checks those of the monitoring, which a daemon can start without.
+pub fn all_secrets(site: &Site) -> Result<Secrets, Error> {
+    Routes::load(site).faults.into_iter().next().map_or_else(|| secrets(site), |(_, fault)| Err(fault))
 }
 
 pub fn secrets(site: &Site) -> Result<Secrets, Error> {
     let broker = site.config.broker.as_ref().map(|broker| Address::load(broker, site.files.root())).transpose();
-    Ok(Secrets { sealer: sealer(site)?, broker: site.place.key("broker").check(broker)?, routes: Routes::load(site)? })
+    Ok(Secrets { sealer: sealer(site)?, broker: site.place.key("broker").check(broker)? })
 }
 
 pub fn sealer(site: &Site) -> Result<Sealer, Error> {

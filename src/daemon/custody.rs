@@ -35,6 +35,15 @@ impl StateFolder {
         self.path("control.sock")
     }
 
+    /// It is there from a daemon's start until that one ends as it was asked to.
+    pub fn at_work(&self) -> PathBuf {
+        self.path("at-work")
+    }
+
+    pub fn latch(&self) -> PathBuf {
+        self.path("latch")
+    }
+
     pub fn accounts(&self) -> PathBuf {
         self.path("accounts.json")
     }
@@ -156,7 +165,7 @@ impl Custody {
     pub fn prepare(&self) -> LatchFile {
         // Whoever we are, the rig must still be made safe.
         let _ = self.state.check_owner();
-        let latch = LatchFile::at(self.state.path("latch"));
+        let latch = LatchFile::at(self.state.latch());
         if !latch.path().exists() && !self.state.has_run() {
             let _ = fs::create_dir_all(self.state.path(""))
                 .and_then(|()| latch.write(&Latch::default()))

@@ -84,11 +84,12 @@ impl FrontDesk {
     }
 
     fn reset(&self, by: &str) -> Reply {
-        let Some(trip) = self.guard.snapshot().latched.first().cloned() else { return Ok("nothing is latched".into()) };
+        let seen = self.guard.snapshot();
+        let Some(trip) = seen.latched.first() else { return Ok("nothing is latched".into()) };
         self.guard.wait_for(PATIENCE, |snapshot| snapshot.activity != Activity::MakingSafe);
         let deadline = Instant::now() + RESET_PATIENCE;
         loop {
-            match self.guard.ask(guard::Request::Reset { by: by.into() }) {
+            match self.guard.ask(guard::Request::Reset { by: by.into(), estops: seen.estops }) {
                 Ok(_) => return Ok(format!("{by} reset the trip on {trip}").into()),
                 Err(refusal) if Instant::now() >= deadline => return Err(format!("not reset: {refusal}")),
                 Err(_) => std::thread::sleep(RESET_PATIENCE / 75),

@@ -35,6 +35,7 @@ mod simulation;
 mod space;
 mod uplink;
 
+use std::cell::Cell;
 use std::path::Path;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, OnceLock, mpsc};
@@ -48,12 +49,13 @@ use self::clerk::{Clerk, Event};
 use self::custody::Custody;
 use self::front_desk::FrontDesk;
 use self::reload::Handover;
-use crate::console;
 use crate::guard::{Activity, Guard};
 use crate::hcp::Envelope;
 use crate::site::Site;
 use crate::telemetry::{Ending, Monitor};
+use crate::{console, files};
 
+pub const HEALTH_CHECK: Duration = Duration::from_millis(100);
 const CLERK_PATIENCE: Duration = Duration::from_secs(10);
 /// With the clerk stuck for this long, no hold would end and no abort would be heard.
 const CLERK_HUNG_AFTER: Duration = Duration::from_secs(20);
@@ -66,11 +68,13 @@ pub struct Daemon {
     pub handover: Arc<OnceLock<Handover>>,
     events: mpsc::Sender<Event>,
     clerk: JoinHandle<anyhow::Result<()>>,
+    /// Once found, since a clerk that hung may recover while the daemon stops.
+    has_failed: Cell<bool>,
     /// Health checks since the clerk last took a turn.
     unheard: Arc<AtomicU32>,
     /// Dropping it closes the link.
     broker: Option<oneshot::Sender<()>>,
-    _custody: Custody,
+    custody: Custody,
 }
 
 impl Daemon {
@@ -86,7 +90,7 @@ impl Daemon {
             let _ = notices.send(Event::Notice(notice));
         })?;
 
-        let monitor = Monitor::new(site.clone(), guard.clone(), secrets.routes);
+        let monitor = Monitor::new(site.clone(), guard.clone(), custody.state.at_work().exists());
         let unheard = Arc::new(AtomicU32::new(0));
         let handover = Arc::new(OnceLock::new());
         let staff = || {
@@ -106,6 +110,7 @@ impl Daemon {
             let questions = events.clone();
             monitor.start(move |reply| _ = questions.send(Event::Desk(reply))).context("can't start the alarms")?;
             custody.state.remember(&site)?;
+            files::replace(&custody.state.at_work(), b"").context("can't write to the state folder; check the disk")?;
             let clerk = Clerk::open(site.clone(), &custody.state, secrets.sealer, guard.clone(), events.clone())?;
             let clerk = clerk.reporting_to(handover.clone());
             let (has_mail, unheard) = (clerk.has_mail(), unheard.clone());
@@ -119,7 +124,7 @@ impl Daemon {
         let (clerk, broker) =
             staff().inspect_err(|_| _ = guard.halt()).inspect_err(|_| monitor.stop(Ending::Failed))?;
         guard.wait_for(CLERK_PATIENCE, |snapshot| snapshot.activity != Activity::MakingSafe);
-        Ok(Self { site, guard, monitor, handover, events, clerk, unheard, broker, _custody: custody })
+        Ok(Self { site, guard, monitor, handover, events, clerk, has_failed: false.into(), unheard, broker, custody })
     }
 
     /// Submits as the caller `local`, and gives every message for that caller from now on.
@@ -133,16 +138,25 @@ impl Daemon {
         messages
     }
 
-    /// Whether a part that it can't do without has ended or hung. Call it once in each `interval`.
-    pub fn has_failed(&self, interval: Duration) -> bool {
-        let has_hung = interval * self.unheard.fetch_add(1, Ordering::Relaxed) > CLERK_HUNG_AFTER;
-        has_hung || self.clerk.is_finished() || !self.guard.is_running()
+    /// Whether a part that it can't do without has ended or hung. Call it once in each [`HEALTH_CHECK`].
+    pub fn has_failed(&self) -> bool {
+        let has_hung = HEALTH_CHECK * self.unheard.fetch_add(1, Ordering::Relaxed) > CLERK_HUNG_AFTER;
+        self.has_failed.update(|before| before || has_hung || self.clerk.is_finished() || !self.guard.is_running());
+        self.has_failed.get()
     }
 
     /// Makes the rig safe. Tasks stay in the store, and recover at the next start.
     pub fn stop(self) -> anyhow::Result<()> {
-        let monitor = self.monitor.clone();
-        self.wind_up().inspect(|()| monitor.stop(Ending::Stopped)).inspect_err(|_| monitor.stop(Ending::Failed))
+        let (monitor, at_work, has_failed) =
+            (self.monitor.clone(), self.custody.state.at_work(), self.has_failed.get());
+        let outcome = self.wind_up();
+        if outcome.is_ok() && !has_failed {
+            let _ = std::fs::remove_file(at_work);
+            monitor.stop(Ending::Stopped);
+        } else {
+            monitor.stop(Ending::Failed);
+        }
+        outcome
     }
 
     fn wind_up(self) -> anyhow::Result<()> {

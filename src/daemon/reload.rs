@@ -23,7 +23,7 @@ impl Handover {
         if self == Self::Restart && std::env::var_os("NOTIFY_SOCKET").is_none() {
             return Err(refusal("systemd isn't running this daemon, so nothing would start it again"));
         }
-        check::load(folder).and_then(|site| check::secrets(&site).and(tools::check(&site))).map_err(refusal)
+        check::load(folder).and_then(|site| check::all_secrets(&site).and(tools::check(&site))).map_err(refusal)
     }
 }
 

@@ -62,6 +62,8 @@ pub enum Request {
     },
     Reset {
         by: String,
+        /// The count of e-stops when the person asked. A later one isn't theirs to clear.
+        estops: u64,
     },
     /// Stops feeding an output's watchdog, to prove that the instrument drops it.
     Starve {
@@ -118,6 +120,7 @@ pub struct Snapshot {
     /// The first cause comes first.
     pub latched: Vec<Trip>,
     pub era: Era,
+    pub estops: u64,
     /// What began this era, even if it has been reset since.
     pub last_trip: Option<Trip>,
     /// Hazards that can't be used until staff do something, each with the reason.

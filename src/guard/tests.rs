@@ -224,7 +224,7 @@ impl Trial<'_> {
         self.warden.cycle(self.now);
         self.tally.trips += u32::from(self.is_latched() && !was_latched);
         if self.is_latched() && self.random.u32(..15) == 0 {
-            self.ask(Request::Reset { by: "root".into() });
+            self.ask(Request::Reset { by: "root".into(), estops: self.warden.snapshot(self.now).estops });
             self.tally.resets += u32::from(!self.is_latched());
         }
         self.task();
@@ -338,4 +338,16 @@ fn no_write_leaves_the_envelope_and_none_feeds_a_hazard_after_a_trip() {
         tally.refused_by_envelope,
     ];
     assert!(counts.iter().all(|count| *count >= 5), "the runs were too tame to show anything: {tally:?}");
+}
+
+#[test]
+fn a_reset_clears_no_estop_that_came_after_it_was_asked_for() {
+    let (site, now) = (Arc::new(example::rig_with("blank", &[]).unwrap()), Instant::now());
+    let mut warden = Warden::new(site, Latch::default(), Default::default(), now);
+    let mut is_latched_after = |request| {
+        warden.request(request, Box::new(drop), now);
+        !warden.latch.trips.is_empty()
+    };
+    let (estop, reset) = (|| Request::Estop { by: "b".into() }, |estops| Request::Reset { by: "a".into(), estops });
+    assert_eq!([estop(), estop(), reset(1), reset(2)].map(&mut is_latched_after), [true, true, true, false]);
 }

@@ -28,6 +28,7 @@ pub struct Warden {
     /// A sequence has ended and left something unpurged.
     is_purge_owed: bool,
     era: Era,
+    estops: u64,
     last_trip: Option<Trip>,
     /// Until the first list has ended. That list answers for a hazard that it can't switch off.
     is_starting: bool,
@@ -49,6 +50,7 @@ impl Warden {
             waiting: Vec::new(),
             is_purge_owed: false,
             era: 0,
+            estops: 0,
             last_trip: latch.trips.first().cloned(),
             is_starting: true,
             is_halted: false,
@@ -115,10 +117,14 @@ impl Warden {
                 self.answer(reply, Ok(None));
             }
             Request::Estop { by } => {
+                self.estops += 1;
                 self.trip(Trip::estop(&by), now);
                 self.answer(reply, Ok(None));
             }
-            Request::Reset { by } => {
+            Request::Reset { estops, .. } if estops != self.estops => {
+                self.answer(reply, Err(Refusal::Unsafe("someone has pressed the e-stop since you asked".into())))
+            }
+            Request::Reset { by, .. } => {
                 let outcome = self.reset(by, now);
                 self.answer(reply, outcome.map(|()| None).map_err(Refusal::NotYet));
             }
@@ -332,6 +338,7 @@ impl Warden {
             readings: self.readings.clone(),
             latched: self.latch.trips.clone(),
             era: self.era,
+            estops: self.estops,
             last_trip: self.last_trip.clone(),
             unavailable,
             live: self.site.profile.hazards.keys().filter(|hazard| self.outputs.may_be_live(hazard)).cloned().collect(),

@@ -225,7 +225,7 @@ impl<'a, R: Fn(Report)> Owner<'a, R> {
             Ok(_) => self.note(index, None),
             Err(_) => {}
         }
-        let may_retry = job.failures + 1 < MAX_TRIES && !matches!(job.order.verb, Verb::MakeSafe(_));
+        let may_retry = job.failures + 1 < MAX_TRIES && !matches!(job.order.verb, Verb::MakeSafe(_) | Verb::Identify);
         let result = match outcome {
             Ok(Some(value)) => Ok(value),
             Ok(None) => return self.queue.resume(job),
@@ -253,7 +253,11 @@ impl<'a, R: Fn(Report)> Owner<'a, R> {
         self.reconnect().await?;
         let verb = &job.order.verb;
         match (&self.units[index].identity, verb) {
-            (Some(Ok(())), _) => {}
+            // A check-up mustn't spend a shared bus's time on a silent unit, nor send the settings of a greeting.
+            (None, Verb::Identify) if self.units[index].is_lost && self.units[index].is_attended() => {
+                return Err(Error::Refused("it doesn't answer; check its power and cables".into()));
+            }
+            (Some(Ok(())), _) | (None, Verb::Identify) => {}
             // A safe command can't wait to learn who is listening.
             (None, Verb::MakeSafe(_)) => {}
             _ => return self.greet(index).await.map(|()| None),

@@ -42,6 +42,10 @@ pub fn trips(snapshot: &Snapshot, seen: Era) -> Vec<Concern> {
     concerns
 }
 
+pub fn crash() -> Concern {
+    Concern::new(Kind::Restart, "", "the daemon has started again after a crash or a power cut; check its tasks")
+}
+
 /// The guard itself, the instruments with `polled` channels, and hazards that are locked.
 pub fn rig(site: &Site, polled: &[String], snapshot: &Snapshot, now: Instant) -> Vec<Concern> {
     let (senses, grace) = (snapshot.readings.at(site, snapshot.at), site.config.monitoring.lost_after.0);
@@ -136,6 +140,7 @@ pub mod tests {
     pub fn snapshot(era: Era, latched: &[&str], last_trip: &str) -> Snapshot {
         let (at, trip) = (Instant::now(), |name: &&str| Trip::new(*name, "it reads 47.25".to_owned()));
         Snapshot {
+            estops: 0,
             at,
             readings: Readings::new(at),
             latched: latched.iter().map(trip).collect(),

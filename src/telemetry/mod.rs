@@ -54,6 +54,8 @@ struct Shared {
     /// One for each webhook, and then MQTT's.
     outlets: Vec<Outlet>,
     listener: Option<Standing>,
+    /// The outlets whose settings are faulty.
+    broken: Vec<Standing>,
     /// Disconnects once the outlets' threads have ended.
     couriers: Mutex<Option<mpsc::Receiver<()>>>,
 }
@@ -64,6 +66,8 @@ struct Watch {
     /// The guard's count of trips, and the time of its cycle, at the last look.
     seen: (Era, Option<Instant>),
     is_stopped: bool,
+    /// Until that has been told.
+    follows_a_crash: bool,
 }
 
 /// What came of a test alarm.
@@ -76,17 +80,29 @@ pub struct Trial {
 
 impl Monitor {
     /// Nothing goes out until [`Self::start`].
-    pub fn new(site: Arc<Site>, guard: Guard, routes: Routes) -> Self {
-        let config = &site.config.monitoring;
+    pub fn new(site: Arc<Site>, guard: Guard, follows_a_crash: bool) -> Self {
+        let (config, routes) = (&site.config.monitoring, Routes::load(&site));
+        let broken = routes.faults.iter().map(|(name, fault)| {
+            let standing = Standing::new(name);
+            standing.set(Some(fault.to_string()));
+            standing
+        });
         // From the clock, so that an id in a message from before a restart doesn't name another alarm.
         let first_id = 100_000 + Timestamp::now().as_second().unsigned_abs() % 800_000;
         let alarms = Alarms::new(config.repeat_every.0, first_id);
         let names = routes.webhooks.iter().map(|hook| hook.name.as_str()).chain(routes.mqtt.as_ref().map(|_| "MQTT"));
         Self(Arc::new(Shared {
             polled: site.polled().into_iter().map(String::from).collect(),
-            watch: Mutex::new(Watch { alarms, hearsay: Hearsay::default(), seen: (0, None), is_stopped: false }),
+            watch: Mutex::new(Watch {
+                alarms,
+                hearsay: Hearsay::default(),
+                seen: (0, None),
+                is_stopped: false,
+                follows_a_crash,
+            }),
             outlets: names.map(Outlet::new).collect(),
             listener: config.metrics.as_ref().map(|_| Standing::new("the metrics listener")),
+            broken: broken.collect(),
             couriers: Mutex::default(),
             site,
             guard,
@@ -119,7 +135,8 @@ impl Monitor {
             let silence = || Err(standing.trouble().unwrap_or("it hasn't answered yet; check the network".into()));
             (standing.name.clone(), outcomes.swap_remove(&standing.name).unwrap_or_else(silence).err())
         };
-        Ok(Trial { id, outlets: self.0.outlets.iter().map(failure).collect() })
+        let broken = self.0.broken.iter().map(|standing| (standing.name.clone(), standing.trouble()));
+        Ok(Trial { id, outlets: self.0.outlets.iter().map(failure).chain(broken).collect() })
     }
 
     fn picture(&self) -> Picture {
@@ -128,7 +145,7 @@ impl Monitor {
     }
 
     fn parts(&self) -> impl Iterator<Item = &Standing> {
-        self.0.outlets.iter().map(|outlet| &outlet.standing).chain(&self.0.listener)
+        self.0.outlets.iter().map(|outlet| &outlet.standing).chain(&self.0.listener).chain(&self.0.broken)
     }
 
     /// Brings the alarms up to date.
@@ -153,6 +170,7 @@ impl Monitor {
         concerns.extend(concerns::store(watch.hearsay.asked, now));
         concerns.extend(watch.hearsay.last_desk().into_iter().flat_map(|desk| concerns::desk(site, desk)));
         concerns.extend(self.parts().filter_map(|part| concerns::part(site, part)).chain(test));
+        concerns.extend(std::mem::take(&mut watch.follows_a_crash).then(concerns::crash));
         let mut test_id = None;
         for (change, alarm) in watch.alarms.update(concerns, now, Timestamp::now()) {
             let receipts = receipts.take_if(|_| (change, alarm.kind) == (Change::Raised, Kind::Test));

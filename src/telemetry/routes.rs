@@ -11,21 +11,29 @@ use super::mqtt::Mqtt;
 use super::webhook::Webhook;
 use crate::site::{self, Error, Site};
 
+#[derive(Default)]
 pub struct Routes {
     pub(super) webhooks: Vec<Webhook>,
     pub(super) mqtt: Option<Mqtt>,
+    /// Those that couldn't be loaded, by name. They raise an alarm, and mustn't keep the guard from starting.
+    pub faults: Vec<(String, Error)>,
 }
 
 impl Routes {
     /// Opens no connection.
-    pub fn load(site: &Site) -> Result<Self, Error> {
-        let (config, place) = (&site.config.monitoring, site.place.key("monitoring"));
-        let webhooks = config
-            .webhooks
-            .iter()
-            .map(|(name, hook)| place.key("webhooks").key(name).check(Webhook::load(site, name, hook)));
-        let mqtt = config.mqtt.as_ref().map(|mqtt| place.key("mqtt").check(Mqtt::load(site, mqtt)));
-        Ok(Self { webhooks: webhooks.collect::<Result<_, _>>()?, mqtt: mqtt.transpose()? })
+    pub fn load(site: &Site) -> Self {
+        let (config, place, mut routes) = (&site.config.monitoring, site.place.key("monitoring"), Self::default());
+        for (name, hook) in &config.webhooks {
+            match place.key("webhooks").key(name).check(Webhook::load(site, name, hook)) {
+                Ok(hook) => routes.webhooks.push(hook),
+                Err(fault) => routes.faults.push((format!("the webhook `{name}`"), fault)),
+            }
+        }
+        match config.mqtt.as_ref().map(|mqtt| place.key("mqtt").check(Mqtt::load(site, mqtt))).transpose() {
+            Ok(mqtt) => routes.mqtt = mqtt,
+            Err(fault) => routes.faults.push(("MQTT".into(), fault)),
+        }
+        routes
     }
 }
 

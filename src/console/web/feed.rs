@@ -57,7 +57,8 @@ struct Secrecy {
 impl Secrecy {
     fn update(&mut self, status: &Status) -> bool {
         let mut sessions = status.desk.sessions.iter();
-        let is_running = sessions.any(|it| it.data_class.is_secret() && it.state != hcp::State::Pending);
+        let is_running =
+            status.desk.had_secrets || sessions.any(|it| it.data_class.is_secret() && it.state != hcp::State::Pending);
         let was_secret = self.last_seen.is_some_and(|at| at.elapsed() < SECRET_FOR);
         // A furnace that is cooling still tells how hot it was.
         if is_running || was_secret && status.guard != Activity::Watching {
@@ -93,7 +94,8 @@ pub fn keep(console: &Console, nudges: &mpsc::Receiver<()>) {
 
 fn withhold(status: &mut Status, is_secret: bool, open_since: Timestamp) {
     if is_secret {
-        status.readings.clear();
+        // That a sensor is blind is no secret, and the page must not call the rig safe.
+        status.readings.retain(|_, reading| reading.value.is_none());
     }
     for trip in status.trips.iter_mut().filter(|trip| trip.at <= open_since) {
         trip.evidence = String::from("ask an operator for the details").into();
@@ -101,6 +103,9 @@ fn withhold(status: &mut Status, is_secret: bool, open_since: Timestamp) {
     for session in status.desk.sessions.iter_mut().filter(|session| session.data_class.is_secret()) {
         (session.intent, session.plan, session.question) = Default::default();
         (session.estimated_s, session.step, session.held_s) = Default::default();
+        if session.waiting_for == Some(hcp::WaitingFor::Operator) {
+            session.activity = "waiting for an operator".into();
+        }
     }
 }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::http::StatusCode;
-use tokio::sync::{Semaphore, oneshot};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 
 use super::fault::{Fault, Outcome};
 
@@ -17,6 +17,8 @@ pub struct Lanes {
     pub previews: Lane,
     pub records: Lane,
     pub downloads: Lane,
+    /// Held for the whole of a download, which takes one of the few connections that a browser has for an e-stop.
+    pub transfers: Lane,
 }
 
 impl Default for Lanes {
@@ -28,6 +30,7 @@ impl Default for Lanes {
             previews: Lane::new(1, "another plan is being made; try again when it is done"),
             records: Lane::new(2, "the daemon is busy reading other records; try again"),
             downloads: Lane::new(2, "other downloads are under way; try again when they are done"),
+            transfers: Lane::new(2, "other downloads are under way; try again when they are done"),
         }
     }
 }
@@ -42,11 +45,14 @@ impl Lane {
         Self { places: Arc::new(Semaphore::new(width)), when_full }
     }
 
+    pub async fn enter(&self) -> Outcome<OwnedSemaphorePermit> {
+        let place = tokio::time::timeout(PATIENCE, self.places.clone().acquire_owned()).await;
+        place.ok().and_then(Result::ok).ok_or_else(|| Fault::new(StatusCode::SERVICE_UNAVAILABLE, self.when_full))
+    }
+
     /// The work is finished, and keeps its place until then, even if the client goes away.
     pub async fn run<T: Send + 'static>(&self, work: impl FnOnce() -> Outcome<T> + Send + 'static) -> Outcome<T> {
-        let Ok(Ok(place)) = tokio::time::timeout(PATIENCE, self.places.clone().acquire_owned()).await else {
-            return Err(Fault::new(StatusCode::SERVICE_UNAVAILABLE, self.when_full));
-        };
+        let place = self.enter().await?;
         let (done, outcome) = oneshot::channel();
         // A thread that can't start drops `done`, as does one that panics.
         let _ = std::thread::Builder::new().name("web errand".into()).spawn(move || {

@@ -93,7 +93,9 @@ pub async fn download(
         (header::CONTENT_DISPOSITION, format!("attachment; filename=\"{:.8}-{plain}\"", session.to_string())),
         (header::CONTENT_SECURITY_POLICY, "default-src 'none'; sandbox".into()),
     ];
+    let place = console.lanes.transfers.enter().await?;
     let piece_from = move |from| {
+        let _held = &place;
         let (console, login, name) = (console.clone(), login.clone(), name.clone());
         async move {
             let (own, request) = (console.clone(), Request::Download { session, name, from });

@@ -36,11 +36,12 @@ pub enum Kind {
     Disk,
     DamagedStore,
     Monitoring,
+    Restart,
     Test,
 }
 
 impl Kind {
-    pub const ALL: [Self; 13] = {
+    pub const ALL: [Self; 14] = {
         use Kind::*;
         [
             Trip,
@@ -55,12 +56,13 @@ impl Kind {
             Disk,
             DamagedStore,
             Monitoring,
+            Restart,
             Test,
         ]
     };
 
     fn must_be_seen(self) -> bool {
-        matches!(self, Self::Trip | Self::Test)
+        matches!(self, Self::Trip | Self::Restart | Self::Test)
     }
 
     /// Whether the box is unfit for work while this is amiss.
