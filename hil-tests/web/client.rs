@@ -41,6 +41,19 @@ impl Reply {
     }
 }
 
+fn join_chunks(mut rest: &str) -> String {
+    let mut whole = String::new();
+    loop {
+        let (size, after) = rest.split_once("\r\n").expect("the body was cut off");
+        let (chunk, after) = after.split_at(usize::from_str_radix(size, 16).unwrap());
+        if chunk.is_empty() {
+            return whole;
+        }
+        whole += chunk;
+        rest = &after[2..];
+    }
+}
+
 impl Client {
     pub fn of(url: &str) -> Self {
         let address = url.split_once("://").unwrap().1.to_owned();
@@ -104,7 +117,8 @@ impl Client {
         let text = String::from_utf8_lossy(&bytes);
         let (head, body) = text.split_once("\r\n\r\n").unwrap_or_default();
         let status = head.split(' ').nth(1).map_or(0, |code| code.parse().unwrap());
-        Reply { status, head: head.into(), body: body.into() }
+        let body = if head.contains("transfer-encoding: chunked") { join_chunks(body) } else { body.into() };
+        Reply { status, head: head.into(), body }
     }
 
     pub fn log_in(&mut self, name: &str, password: &str) -> Reply {
@@ -130,7 +144,7 @@ impl Client {
         self.post("/api/submit", json!({"preview": preview["preview"]})).ok()["session_id"].as_str().unwrap().into()
     }
 
-    /// The digest of what the only session asks, once it asks something.
+    /// The digest of what the first session asks, once it asks something.
     pub fn question(&self, session: &str, waiting_for: &str) -> Value {
         let asks = |it: &Value| it["session_id"] == session && it["waiting_for"] == waiting_for;
         self.status_when(waiting_for, |status| asks(&status["sessions"][0]))["sessions"][0]["question"]["digest"].take()

@@ -93,3 +93,17 @@ fn a_viewer_gets_none_of_a_secret_tasks_words_or_data() {
     assert_eq!(report.header("content-type"), "application/octet-stream");
     assert!(report.header("content-security-policy").contains("sandbox"));
 }
+
+#[test]
+fn a_file_of_several_megabytes_arrives_whole() {
+    let console = Console::start();
+    let operator = console.logged_in("operator");
+    let session = operator.submit(steps(&[("wait", "duration", 300.0)]));
+    until("its record", || operator.get("/api/history").body.contains(&session).then_some(()));
+    let name = format!("state/sessions/{session}/samples.csv");
+    let rows = (0..400_000).map(|row| format!("{row},°C\n"));
+    let long = console.site.read(&name) + &rows.collect::<String>();
+    std::fs::write(console.site.path(&name), &long).unwrap();
+    assert!(operator.get(&format!("/api/tasks/{session}/files/samples.csv")).body == long);
+    operator.get(&format!("/api/tasks/{session}/files/..%2F..%2Faccounts.json")).refused(409, "no such file");
+}
