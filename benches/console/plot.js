@@ -49,10 +49,15 @@ async function open(page) {
   await page.getByRole("link", { name: "History" }).click();
   return page.getByRole("link", { name: "Plot and files" }).evaluate(async (link) => {
     const [began, frame] = [performance.now(), () => new Promise(requestAnimationFrame)];
+    performance.clearResourceTimings();
     link.click();
-    while (!document.querySelector(".legend .value")?.textContent.includes("°C")) await frame();
+    while (!document.querySelector(".legend .value")?.textContent.includes("°C")) {
+      if (document.querySelector("main .bad")) throw new Error(document.querySelector("main .bad").textContent);
+      await frame();
+    }
     await frame();
-    return Math.round(performance.now() - began);
+    const { duration } = performance.getEntriesByType("resource").findLast((it) => it.name.endsWith("/plot"));
+    return `opened in ${Math.round(performance.now() - began)} ms, of which ${Math.round(duration)} ms was the request`;
   });
 }
 
@@ -64,9 +69,7 @@ try {
   makeLongRun();
   const { browser, page } = await launch(JSON.parse(run(["status", "--json"])).web.url);
   await logIn(page, "operator", PASSWORD);
-  const times = [];
-  while (times.length < OPENINGS) times.push(await open(page));
-  console.log(`opened in ${times.join(", ")} ms`);
+  for (let opening = 0; opening < OPENINGS; opening++) console.log(await open(page));
   await browser.close();
 } finally {
   for (const child of started) if (child.kill()) await once(child, "exit");
