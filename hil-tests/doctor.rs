@@ -272,7 +272,9 @@ fn each_right_at_the_broker_is_tried_without_touching_a_command_an_event_or_the_
         |rights: [&str; 3]| vhost.control(&[&["set_permissions", "-p", &vhost.name, "patient"][..], &rights].concat());
     for (name, kind) in [("hcp.commands", ExchangeKind::Direct), ("hcp.events", ExchangeKind::Topic)] {
         let durable = ExchangeDeclareOptions { durable: true, ..Default::default() };
-        vhost.attempt("box", async |it| it.exchange_declare(name.into(), kind, durable, Default::default()).await).unwrap();
+        vhost
+            .attempt("box", async |it| it.exchange_declare(name.into(), kind, durable, Default::default()).await)
+            .unwrap();
     }
     let caller = Caller::connect(&vhost, "alpha");
     permit(["^$"; 3]);

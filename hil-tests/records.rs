@@ -3,6 +3,8 @@
 mod scale;
 
 use std::fs;
+use std::io::{BufRead, BufReader, Write as _};
+use std::os::unix::net::UnixStream;
 use std::process::{Child, Stdio};
 
 use serde_json::{Value, json};
@@ -66,9 +68,13 @@ fn until_at_step(site: &Site, step: usize) {
 }
 
 fn plot(site: &Site, session: &str) -> Value {
-    use std::io::{BufRead, BufReader, Write};
-    let mut socket = std::os::unix::net::UnixStream::connect(site.path("state/control.sock")).unwrap();
-    writeln!(socket, "{}", json!({"plot": {"session": session}})).unwrap();
+    ask(site, json!({"plot": {"session": session}}))
+}
+
+/// Through the control socket, and for as long as it takes.
+fn ask(site: &Site, request: Value) -> Value {
+    let mut socket = UnixStream::connect(site.path("state/control.sock")).unwrap();
+    writeln!(socket, "{request}").unwrap();
     let mut reply: Value = serde_json::from_str(&BufReader::new(socket).lines().next().unwrap().unwrap()).unwrap();
     assert!(reply["Err"].is_null(), "{reply}");
     reply["Ok"].take()

@@ -115,9 +115,10 @@ fn ten_thousand_tasks_are_searched_without_being_held_in_memory() {
     let before_mb = peak_mb(&site);
     println!("an archive: {} bytes", archive.len());
 
-    let page = timed(&site, "first page", || site.json(&["history"]));
+    let search = |words: &str| ask(&site, json!({"history": {"search": words}}));
+    let page = timed(&site, "first page", || search(""));
     assert_eq!((&page["more"], &page["tasks"][49]["intent"]), (&json!(true), &json!("wafer <9951>")));
-    let found = timed(&site, "search", || site.json(&["history", "<17>"]));
+    let found = timed(&site, "search", || search("<17>"));
     assert_eq!((&found["more"], found["tasks"].as_array().unwrap().len()), (&json!(false), 1));
     assert!(peak_mb(&site) < before_mb + MAX_GROWTH_MB, "{before_mb} to {} MB", peak_mb(&site));
 }
