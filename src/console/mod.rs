@@ -58,7 +58,7 @@ pub enum Request {
         session: Uuid,
         name: String,
     },
-    /// A [`Piece`] of the same, about a megabyte long. The first is from 0, and each says where the next is from.
+    /// A [`Piece`] of the same, about half a megabyte long. The first is from 0, and each says where the next is from.
     Download {
         session: Uuid,
         name: String,

@@ -13,7 +13,7 @@ use crate::store::{Artifacts, Error};
 /// Made from the archive when they are asked for, and never stored.
 pub const DERIVED: [&str; 3] = ["record.json", "report.html", "result.json"];
 const PLOT_ROWS: usize = 2000;
-const PIECE_BYTES: usize = 1 << 20;
+const PIECE_BYTES: usize = 512 << 10;
 
 /// Leave to read one of a session's files.
 pub struct Loan {

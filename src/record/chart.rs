@@ -16,9 +16,14 @@ const LANE_HEIGHT: u32 = 26;
 /// The same in every plot, so that their time axes line up.
 const LABELS_WIDTH: u32 = 80;
 const FONT: (&str, u32) = ("sans-serif", 16);
-/// Okabe and Ito's, which colour-blind readers can tell apart. Red is kept for trips.
-const INKS: [RGBColor; 5] =
-    [RGBColor(0, 114, 178), RGBColor(230, 159, 0), RGBColor(0, 158, 115), RGBColor(204, 121, 167), RGBColor(0, 0, 0)];
+/// Okabe and Ito's, which colour-blind readers can tell apart. Red is kept for trips. `report.css` dashes them.
+const INKS: [RGBColor; 5] = [
+    RGBColor(0, 114, 178),
+    RGBColor(230, 159, 0),
+    RGBColor(0, 158, 115),
+    RGBColor(204, 121, 167),
+    RGBColor(86, 180, 233),
+];
 const TRIP: RGBColor = RGBColor(200, 0, 0);
 const SHADE: RGBColor = RGBColor(120, 120, 120);
 

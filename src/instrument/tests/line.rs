@@ -154,8 +154,9 @@ fn a_unit_that_answers_only_its_greeting_is_one_outage() {
         }
     });
     let mut bench = Setup::new(driver(TIMEOUT / 2, &[TWO_REGISTERS, identity]), &["a.one"]).start(&device);
-    bench
-        .until(|bench| matches!(bench.reports.last(), Some(Report::Contact { .. })) && device.count([1, 3, 0, 1]) >= 6);
+    bench.until(|bench| {
+        bench.reports.iter().any(|it| matches!(it, Report::Contact { .. })) && device.count([1, 3, 0, 1]) >= 6
+    });
     bench.reports.retain(|report| !matches!(report, Report::Identified { answer, .. } if answer == "4000"));
     assert!(matches!(bench.reports[..], [Report::Contact { lost: Some(_), .. }]), "{:?}", bench.reports);
 }
