@@ -97,7 +97,7 @@ fn a_secret_task_gives_away_neither_words_nor_readings() {
     let ([port], hook, broker) = (free_ports(), Hook::start(), Mosquitto::start());
     let (staff, site) = (broker.subscribe(), monitored(&[setting(port), hook.setting(), broker.setting()].join("\n")));
     staff.until("telemetry", |it| it["readings"]["argon.flow"]["value"].is_number());
-    let mut task = steps(&[("flow_argon", "flow", 47.25), LONG_HOLD]);
+    let mut task = steps(&[("flow_argon", "flow", 47.25), heat(60.0), LONG_HOLD]);
     (task["intent"], task["constraints"]) = (json!("project nightjar"), json!({"data_classification": "T3"}));
     let (session, _caller) = submit(&site, &task);
     hook.until("raised", "approval");
