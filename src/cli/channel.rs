@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 use std::path::Path;
-use std::sync::{Arc, mpsc};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, anyhow, bail, ensure};
@@ -13,18 +13,17 @@ use serde_json::json;
 
 use super::output::{Output, inline, say};
 use super::run::Signals;
-use crate::console::{self, Peer, Request};
+use super::stand_in::StandIn;
+use crate::console::{self, Request};
 use crate::daemon::check;
 use crate::daemon::custody::{Custody, StateFolder};
 use crate::daemon::front_desk::emergency_desk;
-use crate::daemon::journal::Journal;
-use crate::guard::{self, Activity, Guard, Notice};
+use crate::guard::{self, Activity, Guard};
 use crate::instrument::reader::Reader;
 use crate::rules::{Refusal, envelope};
 use crate::site::driver::Value;
 use crate::site::units::Time;
 use crate::site::{Level, Site, lookup};
-use crate::store::Sealer;
 
 const PATIENCE: Duration = Duration::from_secs(20);
 const POLL: Duration = Duration::from_millis(50);
@@ -131,34 +130,18 @@ pub fn write(folder: &Path, mut args: Writing, output: Output) -> anyhow::Result
     let mut signals = Signals::catch()?;
     let mut custody = Custody::take(folder)?;
     custody.is_traced = args.trace;
-    let (sender, notices) = mpsc::channel();
-    let guard = custody.start_guard(site.clone(), custody.state.locked_hazards(&site), move |notice| {
-        if let Notice::Trace(line) = &notice {
-            eprintln!("{line}");
-        }
-        let _ = sender.send(notice);
-    })?;
+    let mut stand_in = StandIn::start(&custody, site.clone(), custody.state.locked_hazards(&site))?;
     let mut journal = None;
     let held = (|| {
-        let desk = guard.clone();
+        let desk = stand_in.guard.clone();
         console::serve(&custody.state.socket(), move |request, peer| emergency_desk(Some(&desk), &request, peer))?;
         custody.state.remember(&site)?;
-        let audit = &mut journal.insert(Journal::open(&custody.state, Sealer::default())?).audit;
-        audit.add(
-            "write",
-            &Peer::current().name,
-            None,
-            json!({"channel": args.channel, "value": args.value.value, "by_hand": true}),
-            false,
-        )?;
-        audit.sync()?;
-        hold(&guard, &args, &mut signals, output)
+        let details = json!({"channel": args.channel, "value": args.value.value, "by_hand": true});
+        journal = Some(stand_in.open_journal("write", details)?);
+        hold(&stand_in.guard, &args, &mut signals, output)
     })();
-    let halted = guard.halt().context("the rig may not be safe; inspect it");
-    if let Some(journal) = &mut journal {
-        notices.try_iter().try_for_each(|notice| journal.record(&notice, false))?;
-        journal.audit.sync()?;
-    }
+    let halted = stand_in.halt();
+    journal.iter_mut().try_for_each(|journal| stand_in.record(journal))?;
     halted.and(held)?;
     if output.is_json { Ok(()) } else { say("The rig is safe again.") }
 }

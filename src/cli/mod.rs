@@ -19,6 +19,7 @@ mod replay;
 mod report;
 mod run;
 mod sim;
+mod stand_in;
 mod stop;
 mod tools;
 

@@ -15,17 +15,16 @@ use serde_json::json;
 
 use super::output::say;
 use super::run::Signals;
+use super::stand_in::StandIn;
 use crate::console::{self, Peer};
 use crate::daemon::check;
 use crate::daemon::custody::Custody;
 use crate::daemon::front_desk::emergency_desk;
-use crate::daemon::journal::Journal;
 use crate::guard::{Activity, Guard, Notice, Request, Trip};
 use crate::rules::Refusal;
 use crate::rules::proof::{self, Subject};
 use crate::site::units::Time;
 use crate::site::{Files, Site, lookup};
-use crate::store::Sealer;
 
 const POLL: Duration = Duration::from_millis(50);
 /// For a person to cause the fault, or a purge to end, on top of the profile's own times.
@@ -87,17 +86,16 @@ fn prove(
 ) -> anyhow::Result<()> {
     let mut hastened = check::load_for_safety(Files::from_texts(site.files.root(), site.files.texts().clone()))?;
     proof::hasten(&mut hastened, subject);
-    let (sender, notices) = mpsc::channel();
-    let guard = custody.start_guard(Arc::new(hastened), IndexMap::new(), move |notice| _ = sender.send(notice))?;
-    on_duty.store(Some(guard.clone().into()));
-    let mut trial = Trial { site, subject, guard, notices, heard: Vec::new(), person };
+    let stand_in = StandIn::start(custody, Arc::new(hastened), IndexMap::new())?;
+    on_duty.store(Some(stand_in.guard.clone().into()));
+    let mut trial = Trial { site, subject, stand_in, person };
     let outcome = custody.state.remember(site).and_then(|()| trial.run());
-    let halted = trial.guard.halt();
+    let mut stand_in = trial.stand_in;
+    let halted = stand_in.halt();
 
     let by = Peer::current().name;
-    let mut journal = Journal::open(&custody.state, Sealer::default())?;
-    journal.audit.add("proof_begun", &by, None, json!({"name": subject.name, "with": subject.with}), false)?;
-    trial.heard.into_iter().chain(trial.notices.try_iter()).try_for_each(|notice| journal.record(&notice, false))?;
+    let mut journal = stand_in.open_journal("proof_begun", json!({"name": subject.name, "with": subject.with}))?;
+    stand_in.record(&mut journal)?;
     if let Ok(verdict) = &outcome {
         let record = |took: &Duration| proof::Record {
             covers: subject.fingerprint.clone(),
@@ -116,7 +114,7 @@ fn prove(
         custody.state.record_proof(&subject.name, record)?;
     }
     journal.audit.sync()?;
-    halted.context("the rig may not be safe; inspect it")?;
+    halted?;
     say(&outcome?.map_or_else(
         |failure| format!("FAILED: {failure}"),
         |took| format!("Proved, with a response of {}.", Time(took)),
@@ -129,18 +127,16 @@ type Verdict = Result<Duration, String>;
 struct Trial<'a> {
     site: &'a Site,
     subject: &'a Subject,
-    guard: Guard,
-    notices: mpsc::Receiver<Notice>,
-    heard: Vec<Notice>,
+    stand_in: StandIn<'a>,
     person: &'a mut Person,
 }
 
 impl Trial<'_> {
     fn run(&mut self) -> anyhow::Result<Verdict> {
         self.clear_latch()?;
-        self.guard.ask(Request::TakeOver { outputs: Default::default() })?;
-        self.guard.wait_for(SHORT_PATIENCE, |snapshot| snapshot.activity == Activity::Watching);
-        self.heard.extend(self.notices.try_iter());
+        self.stand_in.guard.ask(Request::TakeOver { outputs: Default::default() })?;
+        self.stand_in.guard.wait_for(SHORT_PATIENCE, |snapshot| snapshot.activity == Activity::Watching);
+        while self.stand_in.hear(Duration::ZERO).is_some() {}
         self.switch_on()?;
         let verdict = match self.provoke()? {
             Ok(_) if !self.person.ask("Did you see the rig go safe at the bench? (yes/no)")? => {
@@ -153,7 +149,7 @@ impl Trial<'_> {
     }
 
     fn clear_latch(&mut self) -> anyhow::Result<()> {
-        while let Some(trip) = self.guard.snapshot().latched.first().cloned() {
+        while let Some(trip) = self.stand_in.guard.snapshot().latched.first().cloned() {
             ensure!(
                 self.person.ask(&format!("The rig is latched by {trip}.\nRemove the cause. Reset? (yes/no)"))?,
                 "the rig stays latched"
@@ -174,7 +170,7 @@ impl Trial<'_> {
             .map(|rule| self.site.real(rule.held_for.0))
             .max()
             .unwrap_or_default();
-        let era = self.guard.snapshot().era;
+        let era = self.stand_in.guard.snapshot().era;
         for (channel, level) in &self.subject.with {
             let written =
                 self.insist(purge + PATIENCE, || Request::Write { channel: channel.clone(), value: level.value, era })?;
@@ -187,7 +183,7 @@ impl Trial<'_> {
     fn insist(&mut self, patience: Duration, request: impl Fn() -> Request) -> anyhow::Result<Result<(), Refusal>> {
         let (began, mut has_explained) = (Instant::now(), false);
         loop {
-            match self.guard.ask(request()) {
+            match self.stand_in.guard.ask(request()) {
                 Err(Refusal::NotYet(reason)) if began.elapsed() < patience => {
                     if began.elapsed() > Duration::from_secs(2) && !std::mem::replace(&mut has_explained, true) {
                         say(&format!("Waiting: {reason}."))?;
@@ -205,7 +201,7 @@ impl Trial<'_> {
             if let Some(early) = self.hear(*term * 2, as_trip)? {
                 return Ok(Err(format!("it didn't stay on while fed: {early}")));
             }
-            self.guard.ask(Request::Starve { channel: channel.clone() })?;
+            self.stand_in.guard.ask(Request::Starve { channel: channel.clone() })?;
         } else {
             say(&format!("Now: {}", self.subject.how))?;
         }
@@ -237,7 +233,9 @@ impl Trial<'_> {
         Ok(match ended {
             _ if !trip.was_measured => Err("it tripped for want of a reading, which doesn't test its limit".into()),
             Some((_, true)) if self.subject.watchdog.is_some() => Ok(dropped_after),
-            Some((took, is_verified)) if is_verified || is_held_wrong && self.guard.snapshot().live.is_empty() => {
+            Some((took, is_verified))
+                if is_verified || is_held_wrong && self.stand_in.guard.snapshot().live.is_empty() =>
+            {
                 Ok(Duration::from_millis(trip.evidence.age_ms.unwrap_or(0)) + took)
             }
             _ => Err("the safe steps weren't verified".into()),
@@ -249,12 +247,8 @@ impl Trial<'_> {
         let deadline = Instant::now() + patience;
         while Instant::now() < deadline {
             self.person.wait(Duration::ZERO)?;
-            if let Ok(notice) = self.notices.recv_timeout(POLL) {
-                let found = pick(&notice);
-                self.heard.push(notice);
-                if found.is_some() {
-                    return Ok(found);
-                }
+            if let Some(found) = self.stand_in.hear(POLL).and_then(&pick) {
+                return Ok(Some(found));
             }
         }
         Ok(None)

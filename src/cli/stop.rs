@@ -3,17 +3,17 @@
 //! Without the daemon they drive the rig from the last configuration that it ran, and need no store, broker or model.
 
 use std::path::Path;
-use std::sync::{Arc, mpsc};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, anyhow};
+use serde_json::json;
 
 use super::output::Output;
+use super::stand_in::StandIn;
 use crate::console::{self, Peer, Request};
 use crate::daemon::custody::{Custody, StateFolder};
-use crate::daemon::journal::Journal;
-use crate::guard::{self, Notice};
-use crate::store::Sealer;
+use crate::guard;
 
 /// How long the process that has the rig gets to show that it is alive.
 const OWNER_PATIENCE: Duration = Duration::from_secs(1);
@@ -59,23 +59,14 @@ pub fn make_safe_if_unattended(folder: &Path) {
 /// Gives the first cause, if the rig is latched.
 fn drive_safe(custody: &Custody, latches: bool) -> anyhow::Result<Option<guard::Trip>> {
     let site = Arc::new(custody.state.last_good_site()?);
-    let (sender, notices) = mpsc::channel();
-    let guard = custody.start_guard(site, Default::default(), move |notice| _ = sender.send(notice))?;
+    let mut stand_in = StandIn::start(custody, site, Default::default())?;
     if latches {
-        guard.ask(guard::Request::Estop { by: Peer::current().name })?;
+        stand_in.guard.ask(guard::Request::Estop { by: Peer::current().name })?;
     }
-    let outcome = guard.halt();
+    let halted = stand_in.halt();
     if custody.is_sole() {
         // The rig comes first: a full disk mustn't make this look like a failure to stop it.
-        let _ = record(custody, notices.try_iter());
+        let _ = stand_in.open_journal("safe_state", json!({})).and_then(|mut journal| stand_in.record(&mut journal));
     }
-    outcome.context("the rig may not be safe; inspect it")?;
-    Ok(guard.snapshot().latched.first().cloned())
-}
-
-fn record(custody: &Custody, mut notices: impl Iterator<Item = Notice>) -> anyhow::Result<()> {
-    let mut journal = Journal::open(&custody.state, Sealer::default())?;
-    journal.audit.add("safe_state", &Peer::current().name, None, serde_json::json!({}), false)?;
-    notices.try_for_each(|notice| journal.record(&notice, false))?;
-    Ok(journal.audit.sync()?)
+    halted.map(|()| stand_in.guard.snapshot().latched.first().cloned())
 }

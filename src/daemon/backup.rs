@@ -38,7 +38,8 @@ pub fn write(
         lines.iter().filter(is_kept).try_for_each(|line| dump.line(line)).with_context(unwritable)?;
         lines = page(last)?;
     }
-    for file in data_files(state).context("can't read the site's state; run this as root or as the daemon's user")? {
+    let data = data_files(state, &state.path(""), true);
+    for file in data.context("can't read the site's state; run this as root or as the daemon's user")? {
         match File::open(&file) {
             // Retention has just deleted it.
             Err(fault) if fault.kind() == io::ErrorKind::NotFound => {}
@@ -53,10 +54,15 @@ pub fn write(
     files::sync_folder_of(path).with_context(unwritable)
 }
 
-/// The audit log comes last, so that it knows of every session in the dump.
-fn data_files(state: &StateFolder) -> io::Result<Vec<PathBuf>> {
-    let sessions: io::Result<Vec<_>> = files::list(&state.sessions())?.iter().map(|it| files::list(it)).collect();
-    Ok([sessions?.concat(), files::list(&state.trips())?, audit::paths(&state.audit_log())?].concat())
+/// The data in `folder`, which is laid out as `state` is. The audit log comes last, so that it knows of every session
+/// in a dump.
+fn data_files(state: &StateFolder, folder: &Path, has_log: bool) -> io::Result<Vec<PathBuf>> {
+    let within = |path: PathBuf| folder.join(path.strip_prefix(state.path("")).unwrap_or(&path));
+    let sessions: io::Result<Vec<_>> =
+        files::list(&within(state.sessions()))?.iter().map(|it| files::list(it)).collect();
+    let (sessions, trips) = (sessions?.concat(), files::list(&within(state.trips()))?);
+    let log = if has_log { audit::paths(&within(state.audit_log()))? } else { Vec::new() };
+    Ok([sessions, trips, log].concat())
 }
 
 /// Makes the dump's store the site's, and adds those of its files that the site lacks. Gives where the old store went.
@@ -70,12 +76,8 @@ pub fn restore(custody: &Custody, dump: &Dump, by: &str) -> anyhow::Result<Optio
     let draft = dump.draft_store(&state.store(), vec![Line::Record { key: BLIND_UNTIL.into(), value: json!(now) }])?;
 
     let adopt = || {
-        let within = |path: &Path| unpacked.join(path.strip_prefix(state.path("")).unwrap_or(path));
         // Two audit logs can't be merged, and the site's own is the later.
-        let log = if state.audit_log().exists() { Vec::new() } else { audit::paths(&within(&state.audit_log()))? };
-        let sessions: io::Result<Vec<_>> =
-            files::list(&within(&state.sessions()))?.iter().map(|it| files::list(it)).collect();
-        for file in [sessions?.concat(), files::list(&within(&state.trips()))?, log].concat() {
+        for file in data_files(state, &unpacked, !state.audit_log().exists())? {
             let home = state.path("").join(file.strip_prefix(&unpacked).unwrap_or(&file));
             if !home.exists() {
                 home.parent()

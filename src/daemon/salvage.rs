@@ -106,14 +106,14 @@ pub fn salvage(
         now,
     };
     let mut first = None;
-    audit::glean(&state.audit_log(), |mut entry| {
+    let is_whole = audit::glean(&state.audit_log(), |mut entry| {
         first.get_or_insert((entry.number, entry.at));
         let _stays_sealed = entry.unseal(sealer);
         history.note(entry);
     });
-    let (is_blind, trimmed_until) = match (audit::verify(&state.audit_log(), drop), first) {
-        (Ok(_), Some((number, at))) => (false, if number > 1 { at.min(now) } else { Timestamp::MIN }),
-        (verified, _) => (was_lost || verified.is_err(), Timestamp::MIN),
+    let (is_blind, trimmed_until) = match first.filter(|_| is_whole) {
+        Some((number, at)) => (false, if number > 1 { at.min(now) } else { Timestamp::MIN }),
+        None => (was_lost || !is_whole, Timestamp::MIN),
     };
 
     let mut traces = Vec::new();

@@ -210,50 +210,83 @@ fn read(log: &Path, mut visit: impl FnMut(&Path, u64, &[u8]) -> Result<(), Strin
     Ok(())
 }
 
-/// Shows `visit` every entry that can be read, whether or not the chain holds.
-pub fn glean(path: &Path, mut visit: impl FnMut(Entry)) {
-    let _as_far_as_it_goes = read(path, |_, _, line| {
-        serde_json::from_slice(line).into_iter().for_each(&mut visit);
+/// Follows the log's lines, to tell whether each holds.
+struct Chain {
+    noted: Option<Head>,
+    head: Head,
+    /// How many entries are gone from the start, and how many of those the log accounts for.
+    missing: u64,
+    trimmed: u64,
+}
+
+impl Chain {
+    /// Call it before reading the log, as the daemon may be adding to that.
+    fn of(path: &Path) -> Self {
+        Self { noted: Head::read(path), head: Head::default(), missing: 0, trimmed: 0 }
+    }
+
+    /// `entry` is what the line holds, if it can be read.
+    fn follow(&mut self, line: &[u8], entry: Option<&Entry>) -> Result<(), &'static str> {
+        let entry = entry.ok_or("this isn't an audit entry")?;
+        if self.head.entries == 0 && entry.number > 1 {
+            self.missing = entry.number - 1;
+            self.head = Head { entries: self.missing, hash: entry.previous.clone() };
+        }
+        if entry.number != self.head.entries + 1 {
+            return Err("entries are missing or out of order here");
+        }
+        if entry.previous != self.head.hash {
+            return Err("the entry before this one has been changed");
+        }
+        self.trimmed = entry.details["through"].as_u64().filter(|_| entry.event == TRIMMED).unwrap_or(self.trimmed);
+        self.head.follow(line);
+        match &self.noted {
+            Some(noted) if noted.entries == self.head.entries && *noted != self.head => {
+                Err("this entry has been changed")
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn end(self, path: &Path) -> Result<Head, String> {
+        let Self { noted, head, missing, trimmed } = self;
+        match noted {
+            _ if missing > trimmed => {
+                Err(format!("{} has lost its entries {} to {missing}", path.display(), trimmed + 1))
+            }
+            Some(noted) if noted.entries > head.entries => {
+                Err(format!("{} ends at entry {}, but had {}", path.display(), head.entries, noted.entries))
+            }
+            None if head.entries > 0 => {
+                Err(format!("{} is missing or damaged, so the log's end can't be checked", head_path(path).display()))
+            }
+            _ => Ok(head),
+        }
+    }
+}
+
+/// Shows `visit` every entry that can be read, even past a break in the chain. True if the whole chain holds.
+pub fn glean(path: &Path, mut visit: impl FnMut(Entry)) -> bool {
+    let (mut chain, mut holds) = (Chain::of(path), true);
+    let outcome = read(path, |_, _, line| {
+        let entry = serde_json::from_slice(line).ok();
+        holds = holds && chain.follow(line, entry.as_ref()).is_ok();
+        entry.into_iter().for_each(&mut visit);
         Ok(())
     });
+    holds && outcome.and_then(|()| chain.end(path)).is_ok()
 }
 
 /// Checks the whole chain, showing `visit` each entry that holds, and says where it first breaks.
 pub fn verify(path: &Path, mut visit: impl FnMut(Entry)) -> Result<Head, String> {
-    // Read first, as the daemon may be adding to the log.
-    let noted = Head::read(path);
-    let (mut head, mut missing, mut trimmed) = (Head::default(), 0, 0);
+    let mut chain = Chain::of(path);
     read(path, |file, number, line| {
-        let broken = |how: &str| Err(format!("{}:{number}: {how}", file.display()));
-        let Ok(entry) = serde_json::from_slice::<Entry>(line) else { return broken("this isn't an audit entry") };
-        if head.entries == 0 && entry.number > 1 {
-            missing = entry.number - 1;
-            head = Head { entries: missing, hash: entry.previous.clone() };
-        }
-        if entry.number != head.entries + 1 {
-            return broken("entries are missing or out of order here");
-        }
-        if entry.previous != head.hash {
-            return broken("the entry before this one has been changed");
-        }
-        trimmed = entry.details["through"].as_u64().filter(|_| entry.event == TRIMMED).unwrap_or(trimmed);
-        visit(entry);
-        head.follow(line);
-        match &noted {
-            Some(noted) if noted.entries == head.entries && *noted != head => broken("this entry has been changed"),
-            _ => Ok(()),
-        }
+        let entry = serde_json::from_slice(line).ok();
+        chain.follow(line, entry.as_ref()).map_err(|how| format!("{}:{number}: {how}", file.display()))?;
+        entry.into_iter().for_each(&mut visit);
+        Ok(())
     })?;
-    match noted {
-        _ if missing > trimmed => Err(format!("{} has lost its entries {} to {missing}", path.display(), trimmed + 1)),
-        Some(noted) if noted.entries > head.entries => {
-            Err(format!("{} ends at entry {}, but had {}", path.display(), head.entries, noted.entries))
-        }
-        None if head.entries > 0 => {
-            Err(format!("{} is missing or damaged, so the log's end can't be checked", head_path(path).display()))
-        }
-        _ => Ok(head),
-    }
+    chain.end(path)
 }
 
 #[cfg(test)]
@@ -291,6 +324,7 @@ mod tests {
         }
         let mut kept = 0;
         assert!(verify(&path, |_| kept += 1).unwrap().entries > 180 && (20..60).contains(&kept), "{kept}");
+        assert!(glean(&path, drop));
         fs::remove_file(&segments(&path).unwrap()[0].1).unwrap();
         assert!(verify(&path, drop).unwrap_err().contains("has lost its entries"));
     }
@@ -313,6 +347,8 @@ mod tests {
             edit(&mut lines);
             fs::write(&path, lines.join("\n") + "\n").unwrap();
             assert!(verify(&path, drop).is_err(), "edit {index}");
+            let mut gleaned = 0;
+            assert!(!glean(&path, |_| gleaned += 1) && gleaned == lines.len(), "edit {index}");
             add(&path, &["fourth", "fifth"]);
             assert!(verify(&path, drop).is_err(), "edit {index}, then more entries");
         }

@@ -41,24 +41,33 @@ pub fn extract(text: &str, request: &Request, menu: &Menu) -> Result<(String, Op
     };
     let text = format!("{}{COUNT}{}", &text[..span.start], &text[span.end..]);
     let mut text = pattern!(r",? (back[ -]to[ -]back|in a row|in succession)\b").replace(&text, "").into_owned();
+    let gap = take_gap(&mut text, request)?;
+    let (scope, text) = mark_scope(&text);
+    Ok((text, Some(Repeat { times, scope, gap })))
+}
 
+/// Takes the words for the pause between rounds out of the text, and gives their quantity.
+fn take_gap(text: &mut String, request: &Request) -> Result<Option<usize>, String> {
     let gap = pattern!(
         r"[,(]?\s*(\b(and|with|waiting|wait|pausing|pause|leaving|leave|resting|allowing|spaced|separated by|at|for|an?|gaps? of|pauses? of)\s+)*",
         r"(§\s(\w+ ){0,2}?(in )?(between[^,.;:)]*|apart|intervals?)|(once |one )?(every|intervals of|separated by|spaced( by)?) §)\)?"
     );
     let is_time = |source: &usize| request.unit(*source).measures_same_as(&Unit::second());
-    let found = gap.find(&text).and_then(|it| Some((it.range(), sources(it.as_str()).next().filter(is_time)?)));
+    let found = gap.find(text).and_then(|it| Some((it.range(), sources(it.as_str()).next().filter(is_time)?)));
     let gap = found.map(|(words, source)| {
         text.replace_range(words, "");
         source
     });
-    if pattern!(r"\b(between|apart|every)\b").is_match(&text) && gap.is_none() && sources(&text).any(|it| is_time(&it))
-    {
+    if pattern!(r"\b(between|apart|every)\b").is_match(text) && gap.is_none() && sources(text).any(|it| is_time(&it)) {
         return Err("it isn't clear what goes between the repeats; write the steps out".into());
     }
+    Ok(gap)
+}
 
+/// Settles what the count repeats, and rewrites the text so that its clauses show that.
+fn mark_scope(text: &str) -> (Scope, String) {
     let quoted = pattern!(r#"(^|\s)(do |run |repeat )?['"‘“(\[{]([^'"’”)\]}]+)['"’”)\]}]\s*\u{f000}"#);
-    let text = quoted.replace(&text, format!(" {COUNT}: $3{END}"));
+    let text = quoted.replace(text, format!(" {COUNT}: $3{END}"));
     let (before, after) = text.split_once(COUNT).unwrap_or_default();
     let start = pattern!(r"[,;:.!?]\s|\b(and|then)\s").find_iter(before).last().map_or(0, |it| it.end());
     let (head, own) = before.split_at(start);
@@ -72,7 +81,7 @@ pub fn extract(text: &str, request: &Request, menu: &Menu) -> Result<(String, Op
     let rest_of_clause = pattern!(r"[,;.!?]|\b(and|then)\s|$").find(after).map_or(0, |it| it.start());
     let is_bare = sources(own).chain(sources(&after[..rest_of_clause])).next().is_none();
     let opens = head.trim().is_empty() || pattern!(r"(\bthen,?|[;.:])\s*$").is_match(head);
-    let (scope, text) = match leads.find(after).filter(|_| sources(own).next().is_none()) {
+    match leads.find(after).filter(|_| sources(own).next().is_none()) {
         Some(lead) => (
             Scope::Following,
             format!(
@@ -95,8 +104,7 @@ pub fn extract(text: &str, request: &Request, menu: &Menu) -> Result<(String, Op
             (Scope::Following, format!("{}{COUNT}; {}{END}{after}", &before[..start], &before[start..]))
         }
         None => (Scope::Own, text.to_string()),
-    };
-    Ok((text, Some(Repeat { times, scope, gap })))
+    }
 }
 
 /// Each count's words, and how many times it means in all.
