@@ -24,6 +24,7 @@ mod replay;
 mod report;
 mod run;
 mod sim;
+mod stand_in;
 mod stop;
 mod tools;
 mod user;
