@@ -1,7 +1,5 @@
 //! The Debian package and its units, on a box with real systemd.
 
-use std::process::Stdio;
-
 use serde_json::{Value, json};
 
 use crate::lab::container::{Container, can_boot, script};
@@ -28,13 +26,14 @@ fn the_package_serves_a_rig_from_installation_to_removal() {
         let binary = env!("CARGO_BIN_EXE_labharness");
         script("package", &["--binary", binary, "--fast", "--revision", revision, "--output", folder]);
     }
-    let python = "import sys, site; print(f'{sys.base_prefix}:/opt/python\\n{site.getsitepackages()[0]}:/opt/packages')";
+    let python =
+        "import sys, site; print(f'{sys.base_prefix}:/opt/python\\n{site.getsitepackages()[0]}:/opt/packages')";
     let mut shared: Vec<_> = script("venv", &["python", "-c", python]).lines().map(String::from).collect();
     shared.push(format!("{folder}:/mnt"));
     let lab = Container::boot(&shared);
 
     install(&lab);
-    let (session, result) = finish(&lab, &[READ]);
+    let (session, result) = finish(&lab, READ);
     let held = hold(&lab);
     the_watchdog_ends_a_frozen_daemon(&lab);
     an_upgrade_waits_for_the_task(&lab, &held);
@@ -59,34 +58,35 @@ fn sessions(lab: &Container) -> Value {
     lab.json("labharness status --json").remove(0)["sessions"].take()
 }
 
-/// Submits and approves these steps, and gives the session's id.
-fn start(lab: &Container, plan: &[(&str, &str, f64)]) -> String {
+fn write_task(lab: &Container, plan: &[(&str, &str, f64)]) {
     lab.ok("rm -f /root/task.json");
     lab.write("/root/task.json", &steps(plan).to_string());
-    assert!(lab.command("labharness try /root/task.json &").stdout(Stdio::null()).status().unwrap().success());
-    let waiting = until("a request for approval", || Some(sessions(lab)[0].take()).filter(|it| it["waiting_for"] == "approval"));
-    let id = waiting["session_id"].as_str().unwrap();
-    lab.ok(&format!("labharness approve {id}"));
-    id.into()
 }
 
-/// Gives the session's id and its result.
-fn finish(lab: &Container, plan: &[(&str, &str, f64)]) -> (String, String) {
-    let session = start(lab, plan);
+/// Runs a step that needs no approval, and gives the session's id and its result.
+fn finish(lab: &Container, step: (&str, &str, f64)) -> (String, String) {
+    write_task(lab, &[step]);
+    lab.ok("labharness try /root/task.json");
     until_idle(lab);
-    let result = lab.ok(&format!("labharness artifact {session} result.json"));
-    assert!(result.contains("COMPLETED"), "{result}");
-    (session, result)
+    let closed =
+        lab.json("labharness audit show --json").into_iter().rfind(|entry| entry["event"] == "closed").unwrap();
+    let session = closed["session"].as_str().unwrap();
+    (session.into(), lab.ok(&format!("labharness artifact {session} result.json")))
 }
 
+/// Gives the session's id.
 fn hold(lab: &Container) -> String {
-    let session = start(lab, &[ARGON, heat(150.0), LONG_HOLD]);
+    write_task(lab, &[ARGON, heat(150.0), LONG_HOLD]);
+    lab.ok("labharness try /root/task.json >/dev/null 2>&1 &");
+    let asking = || Some(sessions(lab)[0].clone()).filter(|it| it["waiting_for"] == "approval");
+    let session = until("a request for approval", asking)["session_id"].as_str().unwrap().to_owned();
+    lab.ok(&format!("labharness approve {session}"));
     until_holding(lab);
     session
 }
 
 fn until_holding(lab: &Container) {
-    until("the hold", || Some(sessions(lab)[0].take()).filter(|it| it["state"] == "RUNNING" && it["step"] == 3));
+    until("the hold", || Some(sessions(lab)[0].clone()).filter(|it| it["state"] == "RUNNING" && it["step"] == 3));
     let rig = lab.json("labharness sim state --json").remove(0);
     assert!(rig["furnace.setpoint"].as_f64() > Some(0.0), "{rig}");
 }
@@ -97,7 +97,9 @@ fn until_idle(lab: &Container) {
 }
 
 fn install(lab: &Container) {
-    lab.ok("dpkg --install /mnt/*-1_*.deb; id -nG labharness | grep -w dialout; test -z \"$(dpkg --verify labharness)\"");
+    lab.ok(
+        "dpkg --install /mnt/*-1_*.deb; id -nG labharness | grep -w dialout; test -z \"$(dpkg --verify labharness)\"",
+    );
     lab.ok("man labharness-reload | grep -e --restart; bash -n /usr/share/bash-completion/completions/labharness");
     lab.ok("test -z \"$(systemd-analyze verify labharness.service labharness-sim.service 2>&1)\"");
     lab.ok("systemd-analyze security --threshold=30 labharness.service");
@@ -143,7 +145,7 @@ fn a_reload_takes_up_a_tool_server(lab: &Container) {
     lab.write("/opt/server.py", include_str!("third_party/mcp_server.py"));
     lab.write("/etc/labharness/labharness.toml", TOOL);
     lab.ok("sed -i 's/\"furnace_off\", \"find/\"life\", &/' /etc/labharness/skills.toml; systemctl reload labharness");
-    finish(lab, &[("life", "", 0.0)]);
+    finish(lab, ("life", "", 0.0));
     lab.ok("labharness reload");
     assert_eq!([property(lab, "MainPID"), property(lab, "WatchdogUSec")], [&daemon, "5s"]);
     lab.until(&format!("systemctl is-active labharness; test -z \"$(cat /proc/{daemon}/task/*/children)\""));

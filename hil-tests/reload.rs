@@ -66,7 +66,9 @@ fn a_task_sent_as_a_reload_begins_waits_for_the_new_limits() {
     let mut socket = UnixStream::connect(lab.site.path("state/control.sock")).unwrap();
     socket.write_all(b"\"reload\"\n").unwrap();
     assert!(io::read_to_string(socket).unwrap().contains("reloading"));
-    assert_eq!(lab.answer(&steps(&[ARGON, heat(950.0)]))["payload"]["reason_code"], "safety_violation");
+    let sent = lab.caller.submit(&steps(&[ARGON, heat(950.0)]));
+    let answer = until("an answer", || lab.caller.answer_to(&sent));
+    assert_eq!(answer["payload"]["reason_code"], "safety_violation", "{answer}");
 }
 
 #[test]

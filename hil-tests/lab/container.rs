@@ -52,7 +52,7 @@ impl Container {
         command.args(["--console=pipe", "--directory", &root, &format!("--machine=labharness-{}", std::process::id())]);
         // Older versions of nspawn don't know these, and a real box has them.
         command.arg("--system-call-filter=landlock_create_ruleset landlock_add_rule landlock_restrict_self");
-        command.args(["--system-call-filter=adjtimex clock_adjtime", "--rlimit=RLIMIT_RTPRIO=1"]);
+        command.arg("--system-call-filter=adjtimex clock_adjtime");
         command.args((!Path::new("/run/systemd/system").exists()).then_some("--keep-unit"));
         command.args(shared.iter().map(|paths| format!("--bind-ro={paths}")));
         let log = || File::options().append(true).open(&console).unwrap();

@@ -65,7 +65,9 @@ pub fn pull(cache: &Cache, options: PullOptions) -> Result<Pulled, PullError> {
         let _lock = lock(cache).map_err(unwritable(cache))?;
         if options.runtime.is_some() || !cache.library().is_file() {
             eprintln!("Installing ONNX Runtime {}", runtime::VERSION);
-            in_scratch(cache, |scratch| Ok(runtime::install(options.runtime.as_deref(), scratch, &cache.own_library())?))?;
+            in_scratch(cache, |scratch| {
+                Ok(runtime::install(options.runtime.as_deref(), scratch, &cache.own_library())?)
+            })?;
         }
         match &options.from {
             Some(folder) => import(cache, folder)?,
