@@ -154,7 +154,7 @@ impl Trial<'_> {
                 self.person.ask(&format!("The rig is latched by {trip}.\nRemove the cause. Reset? (yes/no)"))?,
                 "the rig stays latched"
             );
-            let estops = self.guard.snapshot().estops;
+            let estops = self.stand_in.guard.snapshot().estops;
             if let Err(refusal) = self.insist(SHORT_PATIENCE, || Request::Reset { by: Peer::current().name, estops })? {
                 say(&format!("Not reset: {refusal}."))?;
             }
