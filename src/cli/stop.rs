@@ -39,7 +39,7 @@ pub fn run(folder: &Path, latches: bool, output: Output) -> anyhow::Result<()> {
     if latches && latch.exists() && access(&latch, AccessFlags::W_OK).is_err() {
         let driven = drive_safe(&custody, latches);
         drop(custody);
-        return output.done(&await_the_daemon(&socket).map_or_else(|| driven.map(|_| SAFE.into()), |outcome| outcome)?);
+        return output.done(&await_the_daemon(&socket).unwrap_or_else(|| driven.map(|_| SAFE.into()))?);
     }
     let trip = if custody.is_sole() {
         drive_safe(&custody, latches)?
