@@ -101,19 +101,20 @@ fn ten_thousand_tasks_are_searched_without_being_held_in_memory() {
     site.stop_daemon();
     let mut lines: Vec<_> = site.read("dump.jsonl").lines().map(String::from).collect();
     lines.pop();
-    let archive = lines.iter().find(|line| line.contains(&format!("\"archive/{session}\""))).unwrap().clone();
-    let closed_at = serde_json::from_str::<Value>(&archive).unwrap()["value"]["closed_at"].to_string();
-    lines.extend((0..10_000).map(|number| {
-        let copy = archive.replace(&session, &uuid::Uuid::new_v4().to_string());
-        let copy = copy.replace(&closed_at, &json!(Timestamp::from_second(number).unwrap()).to_string());
-        copy.replace("as in the steps", &format!("wafer <{number}>"))
-    }));
+    let is_own = |line: &&String| ["\"archive/", "\"spine/", "\"due/result/"].iter().any(|key| line.contains(key));
+    let own: Vec<_> = lines.iter().filter(is_own).cloned().collect();
+    let closed_at = serde_json::from_str::<Value>(&own[0]).unwrap()["value"]["closed_at"].to_string();
+    for number in 0..10_000 {
+        let (id, at) = (uuid::Uuid::new_v4().to_string(), json!(Timestamp::from_second(number).unwrap()).to_string());
+        let copies = own.iter().map(|line| line.replace(&session, &id).replace(&closed_at, &at));
+        lines.extend(copies.map(|line| line.replace("as in the steps", &format!("wafer <{number}>"))));
+    }
     lines.push(json!({"kind": "end", "sha256": sha256(&lines.concat())}).to_string());
     fs::write(&dump, lines.join("\n")).unwrap();
     site.ok(&["restore", dump.to_str().unwrap()]);
     site.start_daemon();
     let before_mb = peak_mb(&site);
-    println!("an archive: {} bytes", archive.len());
+    println!("an archive: {} bytes", own[0].len());
 
     let search = |words: &str| ask(&site, json!({"history": {"search": words}}));
     let page = timed(&site, "first page", || search(""));

@@ -8,7 +8,7 @@ use super::reading_room::{DERIVED, Loan, file_names};
 use super::registry::Registry;
 use crate::console::Reply;
 use crate::session::dossier::Tripped;
-use crate::session::{Archive, archive_key};
+use crate::session::{Archive, archive_key, spine_key};
 use crate::store::{Artifacts, Batch, Disk, Error, SAMPLES};
 
 /// With this record, the store's files still hold the bytes of a session that has been forgotten.
@@ -86,6 +86,7 @@ impl Registry<Disk, Lab> {
         }
         let mut batch = Batch::default();
         batch.remove(archive_key(session));
+        batch.remove(spine_key(session));
         archive.iter().try_for_each(|archive| self.store.recall(&mut batch, &archive.caller, session))?;
         self.store.put(&mut batch, MUST_REWRITE.into(), &true, false)?;
         self.store.commit(batch)?;

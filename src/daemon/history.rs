@@ -1,7 +1,7 @@
 //! Finds closed tasks, by words or by the start of an id.
 //!
-//! A search reads every archive, so there is no index to keep in step or to leave unsealed. It borrows the clerk
-//! for a moment at a time, and the clerk serves tasks in between.
+//! A search reads each task's small spine and not its archive, since sled keeps much of what it has read in memory,
+//! whatever its cache's size. It borrows the clerk for a moment at a time, and the clerk serves tasks in between.
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
@@ -13,9 +13,10 @@ use uuid::Uuid;
 
 use super::front_desk::FrontDesk;
 use super::reading_room::file_names;
+use super::retention::RESULTS_DUE;
 use crate::console::{ClosedTask, History};
 use crate::hcp::{PeerId, State};
-use crate::session::{ARCHIVES, MIN_ID_LENGTH};
+use crate::session::{ARCHIVES, Ended, MIN_ID_LENGTH, archive_key, spine_key};
 use crate::store::{Error, Medium, Store};
 
 const PAGE: usize = 50;
@@ -64,11 +65,17 @@ impl Search {
     /// Looks at one archive at least, and at more until `stint` is over.
     fn go_on(&mut self, store: &Store<impl Medium>, stint: Duration) -> Result<(), Error> {
         let (began, after) = (Instant::now(), self.after.take().unwrap_or_default());
-        for record in store.scan_after::<Spine>(ARCHIVES, &after) {
-            let (key, spine) = record?;
-            match (key[ARCHIVES.len()..].parse(), spine) {
-                (Ok(session), Ok(spine)) => self.consider(session, spine),
-                _ => self.found.unreadable += 1,
+        for record in store.scan_after::<Ended>(RESULTS_DUE, &after) {
+            let (key, ended) = record?;
+            let read = ended.and_then(|Ended { session, .. }| match store.get::<Spine>(&spine_key(session))? {
+                None => Ok((session, store.get(&archive_key(session))?)),
+                spine => Ok((session, spine)),
+            });
+            match read {
+                Ok((session, Some(spine))) => self.consider(session, spine),
+                // It was rejected, or has been forgotten.
+                Ok((_, None)) => {}
+                Err(_) => self.found.unreadable += 1,
             }
             if began.elapsed() >= stint {
                 self.after = Some(key);
@@ -159,21 +166,26 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::session::archive_key;
     use crate::store::{Batch, Sealer};
 
     #[test]
     fn pages_give_each_task_once_even_when_some_closed_together_or_cannot_be_read() {
         let folder = tempfile::tempdir().unwrap();
         let (mut store, mut batch) = (Store::open(folder.path(), Sealer::new(&[1; 32])).unwrap(), Batch::default());
+        let mut put = |key: fn(Uuid) -> String, value, is_secret| {
+            let session = Uuid::new_v4();
+            let ended = Ended { session, receipt: String::new(), has_run: true };
+            store.put(&mut batch, format!("{RESULTS_DUE}0/{session}"), &ended, false).unwrap();
+            store.put(&mut batch, key(session), &value, is_secret).unwrap();
+        };
         for number in 0..120 {
             let archive = json!({
                 "caller": "alpha", "task": {"capability": "anneal", "intent": number.to_string()}, "result": {},
                 "closed_at": Timestamp::from_second(number / 7).unwrap(), "final_state": "COMPLETED",
             });
-            store.put(&mut batch, archive_key(Uuid::new_v4()), &archive, number % 2 == 0).unwrap();
+            put(if number % 3 == 0 { archive_key } else { spine_key }, archive, number % 2 == 0);
         }
-        store.put(&mut batch, archive_key(Uuid::new_v4()), &"no archive", false).unwrap();
+        put(archive_key, json!("no archive"), false);
         store.commit(batch).unwrap();
 
         let (mut seen, mut before) = (Vec::new(), None);

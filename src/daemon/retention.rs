@@ -8,13 +8,15 @@ use std::time::Duration;
 use jiff::Timestamp;
 use uuid::Uuid;
 
-use crate::session::{Ended, Moment, Receipt, archive_key};
+use crate::session::{Ended, Moment, Receipt, archive_key, spine_key};
 use crate::site::config::Config;
 use crate::store::{Batch, Error, Medium, Record, Store};
 
 const ODOMETER: &str = "odometer";
 const HORIZON: &str = "horizon";
 pub const BLIND_UNTIL: &str = "blind_until";
+/// Each archive has a record here for as long as it is kept.
+pub const RESULTS_DUE: &str = "due/result/";
 const ODOMETER_STORED_EVERY: Duration = Duration::from_secs(600);
 /// Of each kind, so that a sweep holds no task up.
 const PER_SWEEP: usize = 32;
@@ -43,7 +45,7 @@ impl Kind {
             Self::Receipt => "due/receipt/",
             Self::Samples => "due/samples/",
             Self::Artifacts => "due/artifacts/",
-            Self::Result => "due/result/",
+            Self::Result => RESULTS_DUE,
         }
     }
 
@@ -139,6 +141,7 @@ impl Retention {
                     Kind::Samples => discard(ended.session, Files::Samples)?,
                     Kind::Artifacts => discard(ended.session, Files::ButSamples)?,
                     Kind::Result => {
+                        batch.remove(spine_key(ended.session));
                         discard(ended.session, Files::All).map(|()| batch.remove(archive_key(ended.session)))?
                     }
                 }

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::Turn;
 use super::effects::Action;
-use super::record::{Archive, Outcome, Phase, Session, archive_key};
+use super::record::{Archive, Outcome, Phase, Session, archive_key, spine_key};
 use crate::hcp::{
     self, Artifact, Body, Completed, DataClass, ErrorCode, Event, Failed, FailureDetails, State, Summary,
 };
@@ -211,6 +211,14 @@ impl Session {
             result,
             dossier: brief.dossier,
         };
+        let Archive { caller, task, result, .. } = &archive;
+        let start = |text: &Value| format!("{:.500}", text.as_str().unwrap_or_default());
+        let spine = json!({
+            "caller": caller, "closed_at": closed_at, "final_state": final_state,
+            "task": {"capability": task.capability, "intent": format!("{:.2000}", task.intent)},
+            "result": {"error_code": start(&result["error_code"]), "error_message": start(&result["error_message"])},
+        });
+        self.put(spine_key(brief.id), Some(spine), turn);
         self.put(archive_key(brief.id), Some(json!(archive)), turn);
     }
 }

@@ -49,7 +49,7 @@ pub use self::load::Room;
 pub use self::moment::Moment;
 pub use self::operator::{MIN_ID_LENGTH, Verb};
 pub use self::record::{
-    ARCHIVES, Archive, BRIEFS, Brief, PROGRESS, Progress, Receipt, archive_key, progress_key, receipt_key,
+    ARCHIVES, Archive, BRIEFS, Brief, PROGRESS, Progress, Receipt, archive_key, progress_key, receipt_key, spine_key,
 };
 use self::record::{Phase, Session};
 pub use self::rounds::ADVICE_PATIENCE;

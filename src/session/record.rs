@@ -29,6 +29,11 @@ pub fn archive_key(id: Uuid) -> String {
     format!("{ARCHIVES}{id}")
 }
 
+/// Holds the few fields of the archive that are searched. Older archives have none.
+pub fn spine_key(id: Uuid) -> String {
+    format!("spine/{id}")
+}
+
 pub fn receipt_key(caller: &PeerId, message_id: &str) -> String {
     format!("receipt/{caller}/{}", hex::encode(Sha256::digest(message_id)))
 }
