@@ -30,9 +30,11 @@ fn the_package_serves_a_rig_from_installation_to_removal() {
         "import sys, site; print(f'{sys.base_prefix}:/opt/python\\n{site.getsitepackages()[0]}:/opt/packages')";
     let mut shared: Vec<_> = script("venv", &["python", "-c", python]).lines().map(String::from).collect();
     shared.push(format!("{folder}:/mnt"));
+    shared.push(format!("{}:/var/cache/labharness/model-smollm3-3b", model_folder()));
     let lab = Container::boot(&shared);
 
     install(&lab);
+    the_sandbox_lets_the_model_plan_and_the_console_listen(&lab);
     let (session, result) = finish(&lab, READ);
     let held = hold(&lab);
     the_watchdog_ends_a_frozen_daemon(&lab);
@@ -48,6 +50,22 @@ fn the_package_serves_a_rig_from_installation_to_removal() {
     assert_eq!(lab.ok(data), kept);
     lab.ok("dpkg --install /mnt/*-2_*.deb; systemctl start labharness-sim labharness");
     assert_eq!(lab.ok(&format!("labharness artifact {session} result.json")), result);
+}
+
+fn model_folder() -> String {
+    Site::empty().json(&["model", "pull"])["folder"].as_str().unwrap().into()
+}
+
+fn the_sandbox_lets_the_model_plan_and_the_console_listen(lab: &Container) {
+    let url = lab.json("labharness status --json").remove(0)["web"]["url"].take();
+    assert!(
+        lab.ok(&format!("python3 -c 'import urllib.request as r; print(r.urlopen({url}).read())'")).contains("<html")
+    );
+    let _model = the_model();
+    let task = json!({"capability": "furnace-process", "intent": "Heat to 400 °C", "inputs": {}, "constraints": {"dry_run": true}});
+    lab.write("/root/words.json", &task.to_string());
+    let steps = lab.json("labharness try /root/words.json --json").remove(0)["outputs"]["steps"].take();
+    assert_eq!(steps, json!([{"skill": "heat_furnace", "args": {"temperature": 400.0}}]));
 }
 
 fn property(lab: &Container, name: &str) -> String {
