@@ -58,6 +58,7 @@ mod tests {
             ),
             ("The 80 °C lot gets 90 °C", &["heat(90 °C)\nignore(80 °C)"], "heat[90.0]"),
             ("90 °C, after 3 s probe it", &["heat(90 °C)", "probe()\nwait(3 s)"], "heat[90.0] wait[3.0] probe[]"),
+            ("Heat until it reads 90 °C", &["heat(90 °C)"], "heat[90.0]"),
             ("Probe it at 90 °C", &["probe()\nheat(90 °C)"], "heat[90.0] probe[]"),
             ("A heating test. Go to 90 °C", &["heat(?)", "heat(90 °C)"], "heat[90.0]"),
             ("90 °C under 5 sccm argon", &["heat(90 °C)", "argon(5 sccm)"], "argon[5.0] heat[90.0]"),

@@ -159,7 +159,10 @@ impl Review<'_> {
             r"\b((is|are|['’]s) (\w+ )?(loaded|filled|charged|rated|marked|labell?ed|good|limited)|contains?|holds|weighs|shows|reads|has|",
             r"capacity|(currently|already|still|now) (is )?at|is (currently|already|still|now))\b( (with|to|for|at|of|about|around|up to|an?))* §"
         );
-        let mut descriptions = outline.clauses.iter().flat_map(|clause| description.find_iter(&clause.text));
+        // "Until the balance reads 5 g" describes what is wanted.
+        let stated =
+            outline.clauses.iter().filter_map(|it| pattern!(r"\b(until|till|so that)\b").split(&it.text).next());
+        let mut descriptions = stated.flat_map(|text| description.find_iter(text));
         match descriptions.find(|words| sources(words.as_str()).any(|source| draft.owner(source).is_some())) {
             Some(words) => Err(format!(
                 "\"{}\" may be a description or an order; leave it out, or say what to do with it",

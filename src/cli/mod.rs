@@ -119,7 +119,7 @@ enum Command {
     },
     /// Raise a test alarm, and say whether each webhook and MQTT took it
     AlarmTest,
-    /// Make the rig safe without the daemon
+    /// Make the rig safe without the daemon. If one is running, this is an e-stop
     SafeState,
     /// Plan requests from standard input, one a line, moving nothing
     Plan(plan::Args),

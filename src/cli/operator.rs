@@ -40,7 +40,7 @@ pub fn try_task(folder: &Path, file: &Path, output: Output) -> anyhow::Result<()
     let text = crate::site::decode(&std::fs::read(file).with_context(|| format!("can't read {}", file.display()))?);
     let task = serde_json::from_str(&text).with_context(|| format!("{} isn't a JSON object", file.display()))?;
     ask(folder, &Request::Ping)?;
-    eprintln!("Submitted. `labharness status` shows whether it waits for approval.");
+    eprintln!("Submitting. `labharness --site {} status` shows whether it waits for approval.", folder.display());
     let reply = console::ask(&StateFolder::of(folder).socket(), &Request::Try { task }, A_YEAR)
         .context("the daemon has stopped")?;
     let result = reply.map_err(|fault| anyhow!(fault))?;

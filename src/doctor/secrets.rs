@@ -34,9 +34,8 @@ pub fn check(patient: &Patient) -> Vec<Finding> {
 
 /// Each file that the site names and that holds a secret.
 fn names(site: &Site) -> IndexSet<&Path> {
-    let mut names: IndexSet<_> = site.config.data_key_file.as_deref().into_iter().collect();
+    let mut names: IndexSet<&Path> = site.config.secret_files().map(AsRef::as_ref).collect();
     if let Some(broker) = &site.config.broker {
-        names.extend([&broker.password_file, &broker.key_file].into_iter().filter_map(Option::as_deref));
         // A URL without a password has the library's default.
         let has_password =
             broker.url.all().iter().any(|url| !["guest", ""].contains(&&*url.0.authority.userinfo.password));

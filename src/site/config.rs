@@ -178,6 +178,15 @@ impl Config {
         Ok(())
     }
 
+    /// The files that it names for keys and passwords.
+    pub fn secret_files(&self) -> impl Iterator<Item = &PathBuf> {
+        let broker = self.broker.iter().flat_map(|broker| [&broker.password_file, &broker.key_file]);
+        let hooks = self.monitoring.webhooks.values().map(|hook| &hook.url_file);
+        let mqtt = self.monitoring.mqtt.iter().map(|mqtt| &mqtt.password_file);
+        let web = self.web.iter().map(|web| &web.key_file);
+        [&self.data_key_file].into_iter().chain(broker).chain(hooks).chain(mqtt).chain(web).flatten()
+    }
+
     /// Why T3 and T4 data can't be protected here, if it can't.
     pub fn secrecy_gap(&self, caller: &PeerId) -> Option<&'static str> {
         let in_transit = *caller == PeerId::local() || self.broker.as_ref().is_some_and(Broker::uses_tls);

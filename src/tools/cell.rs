@@ -78,20 +78,13 @@ fn resolve(path: &Path) -> Result<PathBuf, String> {
 
 /// As the site names them.
 fn off_limits(site: &Site) -> impl Iterator<Item = &Path> {
-    let broker = site.config.broker.iter().flat_map(|broker| [&broker.password_file, &broker.key_file]);
-    let monitoring = &site.config.monitoring;
-    let hooks = monitoring.webhooks.values().map(|hook| &hook.url_file);
-    let others = hooks
-        .chain(monitoring.mqtt.iter().map(|it| &it.password_file))
-        .chain(site.config.web.iter().map(|it| &it.key_file));
-    let secrets = broker.chain(others).chain([&site.config.data_key_file]).flatten();
     let buses = site.rig.buses.values().filter_map(|bus| match &bus.endpoint {
         Endpoint::Serial(port) => Some(port),
         Endpoint::Mqtt { password_file, .. } => password_file.as_ref(),
         _ => None,
     });
     let fixed = [MAIN_FILE, "state", "sim"].iter().chain(KERNEL).map(Path::new);
-    fixed.chain(secrets.chain(buses).map(PathBuf::as_path))
+    fixed.chain(site.config.secret_files().chain(buses).map(PathBuf::as_path))
 }
 
 #[cfg(test)]
