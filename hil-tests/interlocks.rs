@@ -250,7 +250,16 @@ fn a_cable_pulled_on_the_spectrometer_fails_the_task_without_a_trip() {
 
 #[test]
 fn an_output_that_drops_out_is_never_fed_again() {
-    let lab = while_hot("relays_power_blip", "watchdog.heater.contactor");
+    let lab = Lab::start();
+    let session = lab.holding(&[ARGON, heat(300.0)]);
+    // A drop between a keep-alive's look and its write can't be seen, so this one comes just after a write.
+    let feeds = || lab.site.log().iter().filter(|line| line["channel"] == "heater.contactor").count();
+    let before = feeds();
+    until("a keep-alive", || (feeds() > before).then_some(()));
+    lab.site.fault("relays_power_blip", true);
+    lab.site.until_safe();
+    assert!(lab.site.truth("true.temperature") < 600.0);
+    lab.assert_tripped(&session, "watchdog.heater.contactor");
     assert_eq!(lab.site.written("heater.contactor"), [0.0, 1.0, 0.0]);
 }
 

@@ -70,8 +70,8 @@ fn systemd_hears_of_readiness_and_is_fed_by_the_guard() {
     let mut site = Site::simulated(1, &[]);
     let systemd = UnixDatagram::bind(site.path("notify")).unwrap();
     systemd.set_read_timeout(Some(std::time::Duration::from_secs(60))).unwrap();
-    site.environment.push(("NOTIFY_SOCKET", site.path("notify")));
     site.start_simulators();
+    site.environment.push(("NOTIFY_SOCKET", site.path("notify")));
     site.start_daemon();
     for expected in ["READY=1\n", "WATCHDOG=1\n", "WATCHDOG=1\n"] {
         let mut heard = [0; 64];

@@ -31,6 +31,7 @@ fn the_package_serves_a_rig_from_installation_to_removal() {
     let mut shared: Vec<_> = script("venv", &["python", "-c", python]).lines().map(String::from).collect();
     shared.push(format!("{folder}:/mnt"));
     shared.push(format!("{}:/var/cache/labharness/model-smollm3-3b", model_folder()));
+    let _mounts = the_mounts();
     let lab = Container::boot(&shared);
 
     install(&lab);
@@ -105,8 +106,8 @@ fn hold(lab: &Container) -> String {
 
 fn until_holding(lab: &Container) {
     until("the hold", || Some(sessions(lab)[0].clone()).filter(|it| it["state"] == "RUNNING" && it["step"] == 3));
-    let rig = lab.json("labharness sim state --json").remove(0);
-    assert!(rig["furnace.setpoint"].as_f64() > Some(0.0), "{rig}");
+    let setpoint = || lab.json("labharness sim state --json").remove(0)["furnace.setpoint"].as_f64();
+    until("the setpoint to be restored", || setpoint().filter(|it| *it == 150.0));
 }
 
 fn until_idle(lab: &Container) {

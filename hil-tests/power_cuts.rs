@@ -49,6 +49,7 @@ fn nothing_is_lost_or_done_twice_across_power_cuts() {
     if !can_mount() {
         return;
     }
+    let _mounts = the_mounts();
     let cuts = std::env::var("LABHARNESS_CUTS").map_or(20, |count| count.parse().unwrap());
     let (mut rng, mut disk) = (Rng::with_seed(cuts), None);
     let mut lab =

@@ -142,8 +142,10 @@ impl Caller {
                 channel
             }
         };
-        let sent = channel.basic_publish("hcp.commands".into(), "box".into(), Default::default(), body, properties);
-        let is_taken = sent.await?.await?.is_ack();
+        // It comes back if the box has yet to bind its queue.
+        let routed = lapin::options::BasicPublishOptions { mandatory: true, ..Default::default() };
+        let sent = channel.basic_publish("hcp.commands".into(), "box".into(), routed, body, properties);
+        let is_taken = matches!(sent.await?.await?, lapin::Confirmation::Ack(None));
         *self.for_commands.lock().unwrap() = is_taken.then_some(channel);
         Ok(is_taken)
     }
