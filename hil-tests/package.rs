@@ -166,7 +166,8 @@ fn a_reload_takes_up_a_tool_server(lab: &Container) {
     lab.ok("sed -i 's/\"furnace_off\", \"find/\"life\", &/' /etc/labharness/skills.toml; systemctl reload labharness");
     finish(lab, ("life", "", 0.0));
     lab.ok("labharness reload");
-    assert_eq!([property(lab, "MainPID"), property(lab, "WatchdogUSec")], [&daemon, "5s"]);
+    until("the unit's own watchdog time", || (property(lab, "WatchdogUSec") == "5s").then_some(()));
+    assert_eq!(property(lab, "MainPID"), daemon);
     lab.until(&format!("systemctl is-active labharness; test -z \"$(cat /proc/{daemon}/task/*/children)\""));
 
     assert!(lab.ok("dpkg --install /mnt/*-2_*.deb").contains("the daemon has restarted"));
