@@ -35,6 +35,10 @@ pub fn run(folder: &Path, latches: bool, output: Output) -> anyhow::Result<()> {
         }
         std::thread::sleep(OWNER_PATIENCE / 50);
     };
+    if !custody.is_sole() {
+        // A frozen daemon finds this waiting when it wakes.
+        let _ = console::ask(&socket, &Request::Estop, Duration::from_millis(1));
+    }
     let latch = custody.state.latch();
     if latches && latch.exists() && access(&latch, AccessFlags::W_OK).is_err() {
         let driven = drive_safe(&custody, latches);
@@ -44,8 +48,6 @@ pub fn run(folder: &Path, latches: bool, output: Output) -> anyhow::Result<()> {
     let trip = if custody.is_sole() {
         drive_safe(&custody, latches)?
     } else {
-        // A frozen daemon finds this waiting when it wakes.
-        let _ = console::ask(&socket, &Request::Estop, Duration::from_millis(1));
         drive_safe(&custody, latches)
             .context("a labharness that doesn't answer may be holding the ports; kill it and try again")?
     };
