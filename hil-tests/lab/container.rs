@@ -10,7 +10,7 @@ use nix::unistd::Pid;
 use serde_json::Value;
 use tempfile::NamedTempFile;
 
-use super::until;
+use super::{is_root_for, until};
 
 pub struct Container {
     nspawn: Child,
@@ -18,15 +18,8 @@ pub struct Container {
     console: NamedTempFile,
 }
 
-/// Says so if the test must be skipped.
 pub fn can_boot() -> bool {
-    let is_root = nix::unistd::Uid::effective().is_root();
-    if !is_root {
-        let test = std::thread::current().name().unwrap_or_default().to_owned();
-        // `eprintln!` would be captured with the output of a test that passes.
-        std::io::stderr().write_all(format!("SKIPPED {test}: booting a container needs root\n").as_bytes()).unwrap();
-    }
-    is_root
+    is_root_for("booting a container")
 }
 
 /// What one of the repository's scripts prints.

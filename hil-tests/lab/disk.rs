@@ -9,7 +9,7 @@ use std::process::Command;
 use nix::libc;
 use tempfile::NamedTempFile;
 
-use super::until;
+use super::{is_root_for, until};
 
 const BLOCK: usize = 4096;
 
@@ -18,15 +18,8 @@ pub struct Disk {
     folder: PathBuf,
 }
 
-/// Says so if the test must be skipped.
 pub fn can_mount() -> bool {
-    let is_root = nix::unistd::Uid::effective().is_root();
-    if !is_root {
-        let test = std::thread::current().name().unwrap_or_default().to_owned();
-        // `eprintln!` would be captured with the output of a test that passes.
-        std::io::stderr().write_all(format!("SKIPPED {test}: mounting a disk image needs root\n").as_bytes()).unwrap();
-    }
-    is_root
+    is_root_for("mounting a disk image")
 }
 
 impl Disk {

@@ -6,6 +6,7 @@ pub mod container;
 pub mod disk;
 mod site;
 
+use std::io::Write;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -28,6 +29,17 @@ pub fn the_model() -> MutexGuard<'static, ()> {
 pub fn the_mounts() -> MutexGuard<'static, ()> {
     static TURN: Mutex<()> = Mutex::new(());
     TURN.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Says so if the test must be skipped.
+fn is_root_for(purpose: &str) -> bool {
+    let is_root = nix::unistd::Uid::effective().is_root();
+    if !is_root {
+        let test = std::thread::current().name().unwrap_or_default().to_owned();
+        // `eprintln!` would be captured with the output of a test that passes.
+        std::io::stderr().write_all(format!("SKIPPED {test}: {purpose} needs root\n").as_bytes()).unwrap();
+    }
+    is_root
 }
 
 #[track_caller]

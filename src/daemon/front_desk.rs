@@ -117,8 +117,8 @@ impl FrontDesk {
     }
 
     fn try_task(&self, task: serde_json::Value, by: String) -> Reply {
-        let (command, (listener, messages)) = (caller::submission(&PeerId::local(), task), mpsc::channel());
-        let _ = self.events.send(Event::Local { body: json!(command).to_string().into(), by, listener });
+        let command = caller::submission(&PeerId::local(), task);
+        let messages = hand_in(&self.events, &command, by);
         let mut session = None;
         for Envelope { kind, session_id, payload, .. } in messages {
             let is_reply = payload["in_reply_to"] == command.message_id;
@@ -139,8 +139,8 @@ impl FrontDesk {
     }
 
     fn submit(&self, task: serde_json::Value, by: String) -> Reply {
-        let (command, (listener, messages)) = (caller::submission(&PeerId::local(), task), mpsc::channel());
-        let _ = self.events.send(Event::Local { body: json!(command).to_string().into(), by, listener });
+        let command = caller::submission(&PeerId::local(), task);
+        let messages = hand_in(&self.events, &command, by);
         // The clerk works in order, so by its next answer it has said all that it has to say at once.
         self.ask_clerk(Event::Desk, PATIENCE).map_err(|fault| format!("{fault}. The task may yet be taken in"))?;
         let reply = messages.try_iter().filter(|it| it.payload["in_reply_to"] == command.message_id).last();
@@ -171,6 +171,13 @@ impl FrontDesk {
         let _ = self.events.send(event(reply));
         answer.recv_timeout(patience).map_err(|_| "the daemon's store doesn't answer; check the disk".into())
     }
+}
+
+/// Submits as the caller `local`, and gives every message for that caller from now on.
+pub(super) fn hand_in(events: &mpsc::Sender<Event>, command: &Envelope, by: String) -> mpsc::Receiver<Envelope> {
+    let (listener, messages) = mpsc::channel();
+    let _ = events.send(Event::Local { body: json!(command).to_string().into(), by, listener });
+    messages
 }
 
 /// The least that any process with a guard must answer.

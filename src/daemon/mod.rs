@@ -129,13 +129,7 @@ impl Daemon {
 
     /// Submits as the caller `local`, and gives every message for that caller from now on.
     pub fn submit_locally(&self, command: &Envelope, by: &str) -> mpsc::Receiver<Envelope> {
-        let (listener, messages) = mpsc::channel();
-        let _ = self.events.send(Event::Local {
-            body: serde_json::json!(command).to_string().into(),
-            by: by.into(),
-            listener,
-        });
-        messages
+        front_desk::hand_in(&self.events, command, by.into())
     }
 
     /// Whether a part that it can't do without has ended or hung. Call it once in each [`HEALTH_CHECK`].
