@@ -14,7 +14,7 @@ use serde_json::json;
 
 use super::until;
 
-const VHOSTS: usize = 104;
+const VHOSTS: usize = 150;
 const USERS: [&str; 3] = ["box", "alpha", "beta"];
 pub const PASSWORD: &str = "open-sesame";
 

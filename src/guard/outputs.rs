@@ -10,9 +10,10 @@ use indexmap::IndexMap;
 
 use super::{Answer, Refusal, Reply, Trip};
 use crate::instrument::{self, Order, Permit, Revoker, Ticket, Verb};
-use crate::rules::{Senses, proof};
+use crate::rules::{Sample, Senses, proof};
 use crate::site::Site;
 use crate::site::driver::{self, Value};
+use crate::site::rig::Channel;
 use crate::site::units::Time;
 
 const PERMIT_LIFE: Duration = Duration::from_secs(3);
@@ -53,6 +54,13 @@ struct Command {
     is_repeat: bool,
     seen: Seen,
     progress: Progress,
+}
+
+impl Command {
+    fn is_confirmed(&self, spec: &driver::Channel, sample: Option<Sample>) -> bool {
+        let Progress::Applied(at) = self.progress else { return false };
+        !spec.shows(self.value) || sample.is_some_and(|sample| sample.at >= at && spec.agrees(sample.value, self.value))
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -192,10 +200,12 @@ impl Outputs {
         let profile = &senses.site.profile;
         let mut trips = Vec::new();
         for (index, (name, output)) in profile.outputs.iter().enumerate() {
-            let is_off_now = self.states[index].command.as_ref().is_some_and(|command| command.value == output.off())
-                && self.is_confirmed(name, senses);
-            let sample = senses.sample(name).ok();
-            let reads_off = sample.map(|sample| senses.site.rig.channels[name].spec.agrees(sample.value, output.off()));
+            let (channel, sample) = (&senses.site.rig.channels[name], senses.sample(name).ok());
+            let is_off_now = self.states[index]
+                .command
+                .as_ref()
+                .is_some_and(|command| command.value == output.off() && command.is_confirmed(&channel.spec, sample));
+            let reads_off = sample.map(|sample| channel.spec.agrees(sample.value, output.off()));
             if self.states[index].verified_off && reads_off == Some(false) {
                 self.states[index].verified_off = false;
                 if output
@@ -210,7 +220,7 @@ impl Outputs {
                 }
             }
             self.states[index].verified_off |= is_off_now;
-            self.watch_for_change(index, senses);
+            self.watch_for_change(index, channel, sample);
 
             let Some(lease) = &self.states[index].lease else { continue };
             let unfed = senses.now.saturating_duration_since(lease.fed);
@@ -233,12 +243,11 @@ impl Outputs {
 
     /// Notes an output that was read as set and has since changed by itself. One odd reading isn't enough.
     /// A safe value is then set again.
-    fn watch_for_change(&mut self, index: usize, senses: &Senses) {
+    fn watch_for_change(&mut self, index: usize, channel: &Channel, sample: Option<Sample>) {
         let Some((name, State { command: Some(command), lease: None, .. })) = self.states.get_index_mut(index) else {
             return;
         };
-        let channel = &senses.site.rig.channels[name];
-        let (Progress::Applied(applied), Ok(sample)) = (command.progress, senses.sample(name)) else { return };
+        let (Progress::Applied(applied), Some(sample)) = (command.progress, sample) else { return };
         command.seen = match command.seen {
             _ if sample.at < applied || !channel.spec.shows(command.value) => return,
             _ if channel.spec.agrees(sample.value, command.value) => Seen::Holding,
@@ -322,12 +331,8 @@ impl Outputs {
 
     /// Whether the output's last command was taken and, if the driver can read it, has been read back since.
     pub fn is_confirmed(&self, channel: &str, senses: &Senses) -> bool {
-        let Some(Command { value, progress: Progress::Applied(at), .. }) = self.states[channel].command else {
-            return false;
-        };
-        let spec = &self.site.rig.channels[channel].spec;
-        !spec.shows(value)
-            || senses.sample(channel).is_ok_and(|sample| sample.at >= at && spec.agrees(sample.value, value))
+        let (spec, sample) = (&self.site.rig.channels[channel].spec, senses.sample(channel).ok());
+        self.states[channel].command.as_ref().is_some_and(|command| command.is_confirmed(spec, sample))
     }
 
     /// Whether one of these hazards may be live at a task's command, with no safe command sent since.

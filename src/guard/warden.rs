@@ -44,7 +44,7 @@ impl Warden {
         latch.unpurged.retain(|hazard| site.profile.hazards.contains_key(hazard));
         let mut warden = Self {
             locked,
-            readings: Readings::new(now),
+            readings: Readings::new(&site, now),
             watches: Watch::all(&site.profile),
             shutdown: None,
             waiting: Vec::new(),
@@ -66,7 +66,7 @@ impl Warden {
     pub fn report(&mut self, report: Report, now: Instant) {
         match report {
             Report::Readings { values, at } => {
-                values.into_iter().for_each(|(channel, value)| self.readings.record(channel, value, at))
+                values.into_iter().for_each(|(channel, value)| self.readings.record(&channel, value, at))
             }
             Report::Restarted { instrument } => {
                 self.outputs.forget(&instrument, |_| true, "its instrument has restarted")

@@ -11,6 +11,7 @@ use tokio::sync::mpsc;
 use super::link::Link;
 use super::query;
 use super::queue::{Job, Queue, Stage};
+use super::timer::Timer;
 use super::unit::{MAX_TRIES, Unit, round_of};
 use super::{Error, Order, Report, Value, Verb, decode, trace};
 use crate::site::Site;
@@ -33,10 +34,14 @@ impl Bus {
     ) -> std::io::Result<Self> {
         let (orders, inbox) = mpsc::unbounded_channel();
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let timer = {
+            let _context = runtime.enter();
+            Timer::new()?
+        };
         let name = name.to_owned();
         std::thread::Builder::new().name(format!("bus {name}")).spawn(move || {
             prefer_this_thread();
-            runtime.block_on(async { Owner::new(&site, &name, is_traced, report).run(inbox).await });
+            runtime.block_on(async { Owner::new(&site, &name, is_traced, report).run(inbox, timer).await });
         })?;
         Ok(Self(orders))
     }
@@ -80,16 +85,25 @@ impl<'a, R: Fn(Report)> Owner<'a, R> {
         Self { site, link, queue: Queue::default(), units, served: None, openings: 0, report }
     }
 
-    async fn run(mut self, mut inbox: mpsc::UnboundedReceiver<Order>) {
+    async fn run(mut self, mut inbox: mpsc::UnboundedReceiver<Order>, timer: Timer) {
         while !inbox.is_closed() {
+            self.link.regain_trust().await;
+            let due = self.next_due().map(|(_, due)| due);
+            if self.queue.is_empty() && due.is_none_or(|due| due > Instant::now()) {
+                tokio::select! {
+                    biased;
+                    order = inbox.recv() => order.into_iter().for_each(|order| self.queue.push(order)),
+                    () = timer.sleep_until(due.unwrap_or_else(|| Instant::now() + IDLE)) => {}
+                }
+            }
+            // The choice comes after the wait for the line, so that a safe command given meanwhile goes first.
             self.link.settle().await;
             self.link.was_answered = false;
             self.link.trace.iter_mut().for_each(Vec::clear);
             while let Ok(order) = inbox.try_recv() {
                 self.queue.push(order);
             }
-            let attended = self.units.iter().enumerate().filter(|(_, unit)| unit.is_attended());
-            let (index, due) = attended.map(|(index, unit)| (index, unit.due)).min_by_key(|(_, due)| *due).unzip();
+            let (index, due) = self.next_due().unzip();
             let is_poll_owed = due.is_some() && due <= self.served;
             match (self.queue.pop(!is_poll_owed), index) {
                 (Some(job), _) => self.advance(job).await,
@@ -97,14 +111,15 @@ impl<'a, R: Fn(Report)> Owner<'a, R> {
                     let outcome = self.attend(index).await;
                     self.note(index, outcome.err().as_ref());
                 }
-                (None, _) => {
-                    let wake = due.unwrap_or_else(|| Instant::now() + IDLE);
-                    if let Ok(Some(order)) = tokio::time::timeout_at(wake.into(), inbox.recv()).await {
-                        self.queue.push(order);
-                    }
-                }
+                (None, _) => {}
             }
         }
+    }
+
+    /// The unit that needs the bus first, and when.
+    fn next_due(&self) -> Option<(usize, Instant)> {
+        let attended = self.units.iter().enumerate().filter(|(_, unit)| unit.is_attended());
+        attended.map(|(index, unit)| (index, unit.due)).min_by_key(|(_, due)| *due)
     }
 
     /// Opens the port if need be. Anything may be at the end of a port that was lost, so every unit is greeted again.

@@ -102,9 +102,20 @@ impl Link {
         }
     }
 
-    /// Waits until the line is free for a request. What comes meanwhile is kept, as it may tell of a restart.
+    /// Waits until the line is free for a request.
     pub async fn settle(&mut self) {
         const TIMER_STEP: Duration = Duration::from_millis(2);
+        self.regain_trust().await;
+        let free = self.idle_since + self.bus.gap.max(self.pause);
+        if free > Instant::now() + TIMER_STEP * 3 {
+            sleep_until(free - TIMER_STEP).await;
+        }
+        // The runtime's timers round up to a millisecond, which is a large part of a gap. The thread is the bus's own.
+        std::thread::sleep(free.saturating_duration_since(Instant::now()));
+    }
+
+    /// After a failure, waits for silence. What comes meanwhile is kept, as it may tell of a restart.
+    pub async fn regain_trust(&mut self) {
         const MAX_KEPT_BYTES: usize = 4096;
         let silence = std::mem::take(&mut self.distrust);
         // A device that never stops talking mustn't keep a safe command off the line.
@@ -117,12 +128,6 @@ impl Link {
                 break;
             }
         }
-        let free = self.idle_since + self.bus.gap.max(self.pause);
-        if free > Instant::now() + TIMER_STEP * 3 {
-            sleep_until(free - TIMER_STEP).await;
-        }
-        // The runtime's timers round up to a millisecond, which is a large part of a gap. The thread is the bus's own.
-        std::thread::sleep(free.saturating_duration_since(Instant::now()));
     }
 
     /// Opens the port if need be and takes out what came unasked, so that a request can go out at once.

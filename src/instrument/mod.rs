@@ -16,9 +16,11 @@ mod permit;
 mod query;
 mod queue;
 pub mod reader;
+mod serial;
 #[cfg(test)]
 mod tests;
 mod text;
+mod timer;
 pub mod timing;
 mod trace;
 mod transport;

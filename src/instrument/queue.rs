@@ -53,6 +53,10 @@ impl Queue {
         self.pressing.push_front(job);
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.safe.is_empty() && self.pressing.is_empty() && self.ordinary.is_empty()
+    }
+
     pub fn pop(&mut self, may_begin_ordinary: bool) -> Option<Job> {
         self.safe
             .pop_front()

@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
-use tokio_serial::{DataBits, Parity, SerialPortBuilderExt, SerialPortType, StopBits};
+use tokio_serial::{DataBits, Parity, SerialPortType, StopBits};
 
 use super::mqtt;
+use super::serial::SerialPort;
 use crate::site::bus::{Bus, Endpoint, Usb};
 use crate::site::driver::FlowControl;
 
@@ -70,7 +71,7 @@ fn serial(bus: &Bus, path: PathBuf) -> Result<Box<dyn Stream>, String> {
             port = port.dtr_on_open(dtr);
         }
     }
-    Ok(Box::new(port.open_native_async().map_err(|fault| format!("can't open the port: {fault}"))?))
+    Ok(Box::new(SerialPort::open(&port).map_err(|fault| format!("can't open the port: {fault}"))?))
 }
 
 /// A serial port of this box.

@@ -141,7 +141,7 @@ mod tests {
         fn of(name: &str) -> Self {
             let (site, now) = (example::site(1.0), Instant::now());
             let watch = Watch::all(&site.profile).into_iter().find(|watch| watch.name == name).unwrap();
-            Self { site, watch, readings: Readings::new(now), now }
+            Self { readings: Readings::new(&site, now), site, watch, now }
         }
 
         /// The seconds until it is violated, if it is within `seconds`.
@@ -149,7 +149,7 @@ mod tests {
             (1..=(seconds * 10.0) as u32).map(|tick| f64::from(tick) / 10.0).find(|time| {
                 self.now += Duration::from_millis(100);
                 for (channel, value) in values(*time) {
-                    self.readings.record(channel.into(), Ok(value), self.now);
+                    self.readings.record(channel, Ok(value), self.now);
                 }
                 self.watch.look(&self.readings.at(&self.site, self.now));
                 matches!(self.watch.verdict, Verdict::Violated(_))

@@ -10,7 +10,7 @@ mod senses;
 mod watch;
 
 pub use interlock::window;
-pub use senses::{Doubt, Evidence, Readings, Senses};
+pub use senses::{Doubt, Evidence, Readings, Sample, Senses};
 pub use watch::{Verdict, Watch};
 
 /// Why the guard didn't do something.

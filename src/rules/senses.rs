@@ -1,28 +1,46 @@
 //! The latest readings, and whether each can be believed.
 
 use std::fmt;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use foldhash::fast::RandomState;
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
 use crate::site::units::Time;
 use crate::site::{Site, Test};
 
+/// Laid out for the guard, which consults it hundreds of times in a cycle and copies it for each snapshot.
 #[derive(Clone, Debug)]
 pub struct Readings {
     since: Instant,
-    latest: IndexMap<String, (Result<f64, String>, Instant)>,
+    channels: Arc<IndexMap<String, Grace, RandomState>>,
+    /// In the order of `channels`.
+    latest: Vec<Option<(Result<f64, String>, Instant)>>,
+}
+
+#[derive(Debug)]
+struct Grace {
+    warm_up: Duration,
+    stale_after: Duration,
 }
 
 impl Readings {
     /// No readings yet. Warm-up, and the wait for a first reading, count from `since`.
-    pub fn new(since: Instant) -> Self {
-        Self { since, latest: IndexMap::new() }
+    pub fn new(site: &Site, since: Instant) -> Self {
+        let grace = |channel: &String| {
+            let warm_up = site.profile.sensors.get(channel).map_or(Duration::ZERO, |sensor| sensor.warm_up.0);
+            (channel.clone(), Grace { warm_up, stale_after: site.profile.stale_after(channel) })
+        };
+        let channels: IndexMap<_, _, _> = site.rig.channels.keys().map(grace).collect();
+        Self { since, latest: vec![None; channels.len()], channels: channels.into() }
     }
 
-    pub fn record(&mut self, channel: String, value: Result<f64, String>, at: Instant) {
-        self.latest.insert(channel, (value, at));
+    pub fn record(&mut self, channel: &str, value: Result<f64, String>, at: Instant) {
+        if let Some(index) = self.channels.get_index_of(channel) {
+            self.latest[index] = Some((value, at));
+        }
     }
 
     pub fn at<'a>(&'a self, site: &'a Site, now: Instant) -> Senses<'a> {
@@ -70,8 +88,9 @@ impl From<String> for Evidence {
 
 impl Senses<'_> {
     pub fn sample(&self, channel: &str) -> Result<Sample, Doubt> {
-        let stale_after = self.site.profile.stale_after(channel);
-        let warm_up = self.site.profile.sensors.get(channel).map_or(Duration::ZERO, |sensor| sensor.warm_up.0);
+        let Some((index, _, &Grace { warm_up, stale_after })) = self.readings.channels.get_full(channel) else {
+            return Err(Doubt::Blind(format!("there is no channel {channel}").into()));
+        };
         let running = self.now.saturating_duration_since(self.readings.since);
         let blind = |state: String, reading, age: Duration| {
             let (message, limit) =
@@ -79,7 +98,7 @@ impl Senses<'_> {
             let age_ms = Some(age.as_millis() as u64);
             Err(Doubt::Blind(Evidence { message, channel: Some(channel.into()), reading, age_ms, limit: Some(limit) }))
         };
-        match self.readings.latest.get(channel) {
+        match &self.readings.latest[index] {
             _ if running < warm_up => Err(Doubt::Awaited(format!("{channel} is warming up"))),
             None if running <= stale_after => Err(Doubt::Awaited(format!("{channel} hasn't been read yet"))),
             None => blind("has never answered".into(), None, running),

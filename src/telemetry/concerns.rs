@@ -142,7 +142,7 @@ pub mod tests {
         Snapshot {
             estops: 0,
             at,
-            readings: Readings::new(at),
+            readings: Readings::new(&example::site(1.0), at),
             latched: latched.iter().map(trip).collect(),
             era,
             last_trip: Some(trip(&last_trip)),
