@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use crate::lab::broker::{PASSWORD, Vhost};
 use crate::lab::*;
 
-fn over_tls() -> Lab {
+pub fn over_tls() -> Lab {
     let vhost = Vhost::new();
     let (port, tls_port, authority) = (vhost.port(), vhost.tls_port(), vhost.authority());
     Lab::start_on(vhost, 120, |site| {
@@ -18,14 +18,14 @@ fn over_tls() -> Lab {
     })
 }
 
-fn classified(class: &str) -> Value {
+pub fn classified(class: &str) -> Value {
     let mut task =
         steps(&[("flow_argon", "flow", 47.25), ("wait", "duration", 300.0), ("take_spectrum", "", 0.0), READ]);
     (task["intent"], task["constraints"]) = (json!("project nightjar"), json!({"data_classification": class}));
     task
 }
 
-fn audit(site: &Site) -> Vec<Value> {
+pub fn audit(site: &Site) -> Vec<Value> {
     site.ok(&["audit", "show", "--json"]).lines().map(|line| serde_json::from_str(line).unwrap()).collect()
 }
 

@@ -9,6 +9,7 @@ mod commands;
 mod commissioning;
 mod data_classes;
 mod doctor;
+mod enquiries;
 mod experiments;
 mod fixtures;
 mod goals;

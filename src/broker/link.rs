@@ -134,13 +134,15 @@ impl Link {
         extra: BasicProperties,
     ) -> Result<Fate, Error> {
         let short = |text: &str| ShortString::try_new(text).unwrap_or_default();
+        // What expires anyway needn't be on the broker's disk.
+        let delivery_mode = if extra.expiration().is_some() { 1 } else { 2 };
         let mut properties = extra
             .with_message_id(short(&envelope.message_id))
             .with_timestamp(envelope.timestamp.as_second().unsigned_abs())
             .with_type(short(&envelope.kind))
             .with_content_type(short("application/json"))
             .with_content_encoding(short("utf-8"))
-            .with_delivery_mode(2);
+            .with_delivery_mode(delivery_mode);
         if let Some(session) = envelope.session_id {
             properties = properties.with_correlation_id(short(&session.to_string()));
         }

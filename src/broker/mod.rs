@@ -5,6 +5,7 @@
 mod address;
 mod claim;
 mod consume;
+mod courier;
 mod definitions;
 mod error;
 mod lane;
@@ -22,6 +23,7 @@ use tokio::sync::{Notify, oneshot};
 
 pub use self::address::Address;
 pub use self::claim::Claim;
+pub use self::courier::Courier;
 pub use self::definitions::definitions;
 pub use self::error::Error;
 pub use self::link::{Fate, Link};

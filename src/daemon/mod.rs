@@ -7,6 +7,7 @@
 //! | planner | the model's process |
 //! | tools | the MCP servers' processes |
 //! | broker | the AMQP connections |
+//! | enquiries | callers' requests for capabilities and artifacts, and a connection for the replies |
 //! | alarms, one per webhook, mqtt, metrics | what goes out to staff (see `telemetry`) |
 //! | console | the control socket |
 //! | web | the web console's connections |
@@ -19,9 +20,11 @@ mod checkup;
 mod clerk;
 pub mod clock;
 pub mod custody;
+mod enquiries;
 pub mod front_desk;
 mod history;
 pub mod journal;
+mod lending;
 mod mailroom;
 mod planner;
 mod premises;

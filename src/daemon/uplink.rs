@@ -7,6 +7,7 @@ use anyhow::Context;
 use tokio::sync::{Notify, oneshot};
 
 use super::clerk::Event;
+use super::enquiries::Enquiries;
 use crate::broker::{self, Address, Claim};
 use crate::site::Site;
 
@@ -15,7 +16,7 @@ const BROKER_PATIENCE: Duration = Duration::from_secs(3);
 
 /// Fails if the first attempt finds another daemon with the same callee id. The link closes when the sender is dropped.
 pub fn start(
-    site: &Site,
+    site: &Arc<Site>,
     address: Address,
     events: mpsc::Sender<Event>,
     has_mail: Arc<Notify>,
@@ -24,7 +25,8 @@ pub fn start(
     let (tried, has_tried) = mpsc::sync_channel(1);
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let claim = Claim::new(site.config.callee.clone(), site.files.root());
-    let office = move |call| _ = events.send(Event::Broker(call));
+    let enquiries = Enquiries::start(site.clone(), address.clone(), events.clone())?;
+    let office = move |call| _ = enquiries.intercept(call).map(|call| events.send(Event::Broker(call)));
     std::thread::Builder::new().name("broker".into()).spawn(move || {
         let serving = broker::serve(&address, &claim, &office, &has_mail, tried);
         runtime.block_on(futures_lite::future::or(serving, async { _ = is_stopped.await }));

@@ -2,6 +2,7 @@
 //!
 //! The checks come in the protocol's order: [`identify`], [`screen`], and [`assess`] once there is a plan.
 
+mod declaration;
 mod range;
 mod rehearsal;
 mod token;
@@ -14,6 +15,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+pub use self::declaration::declare;
 pub use self::range::steer;
 pub use self::token::{Grant, TokenKey};
 use crate::hcp::{self, PeerId, ReasonCode, Rejection, Risk, Task};
@@ -80,7 +82,7 @@ pub fn screen(site: &Site, id: &PeerId, task: &Task, age: Duration) -> Result<Op
 fn access<'a>(site: &'a Site, id: &PeerId, task: &Task) -> Result<(&'a Caller, &'a Capability), Rejection> {
     let forbidden = |cause: String| Rejection::new(ReasonCode::Forbidden, cause);
     let caller = site.config.callers.get(id).ok_or_else(|| forbidden(format!("`{id}` is no longer a caller here")))?;
-    let is_allowed = |name: &str| caller.capabilities.iter().any(|allowed| allowed == "*" || allowed == name);
+    let is_allowed = |name: &str| caller.may_use(name);
     let Some(capability) = site.capabilities.get(&task.capability).filter(|_| is_allowed(&task.capability)) else {
         let allowed: Vec<_> = site.capabilities.keys().map(String::as_str).filter(|name| is_allowed(name)).collect();
         let remedy = if allowed.is_empty() {

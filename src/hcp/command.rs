@@ -11,6 +11,7 @@ use serde_json::{Map, Value};
 use sha2::{Digest, Sha256};
 use uuid::Uuid;
 
+use super::enquiry::{ARTIFACT_REQUEST, CAPABILITIES_REQUEST, MAX_ENQUIRY_BYTES};
 use super::{DataClass, PeerId, Priority, ReasonCode, Rejection, duration};
 
 /// A larger submission is rejected.
@@ -111,7 +112,10 @@ impl Command {
                 token: optional("/payload/session_token").map(Into::into),
                 reason: optional("/payload/reason").map(|reason| format!("{reason:.500}")),
             })),
-            _ => Err(Unanswerable("its type is neither task_submit nor abort".into())),
+            CAPABILITIES_REQUEST | ARTIFACT_REQUEST => Err(Unanswerable(format!(
+                "a request needs a message_id and a valid caller_id, in at most {MAX_ENQUIRY_BYTES} bytes"
+            ))),
+            _ => Err(Unanswerable("its type isn't one that a callee takes".into())),
         }
     }
 }
@@ -127,19 +131,13 @@ impl Submission {
     /// The task, and when it was sent.
     pub fn task(&self) -> Result<(Task, Timestamp), Rejection> {
         let invalid = |cause: String| Rejection::new(ReasonCode::InvalidInput, cause);
-        let version = self.envelope["hcp_version"].as_str().and_then(|version| version.split_once('.'));
-        if !version.is_some_and(|(major, minor)| major == "1" && minor.parse::<u32>().is_ok()) {
-            return Err(Rejection::new(ReasonCode::UnsupportedVersion, "this callee speaks HCP 1.x")
-                .suggesting("set hcp_version to \"1.0\""));
-        }
+        check_version(&self.envelope)?;
         if self.size_bytes > MAX_SUBMISSION_BYTES || nesting(&self.envelope) > MAX_NESTING {
             let limits =
                 format!("a submission may have {MAX_SUBMISSION_BYTES} bytes and {MAX_NESTING} levels of nesting");
             return Err(invalid(limits).suggesting("pass large data by URI"));
         }
-        let sent = self.envelope["timestamp"].as_str().and_then(parse_time).ok_or_else(|| {
-            invalid("timestamp isn't an ISO 8601 time".into()).suggesting("write it like 2030-01-31T12:00:00Z")
-        })?;
+        let sent = time_sent(&self.envelope)?;
         let task: Task = serde_path_to_error::deserialize(without_nulls(&self.envelope["payload"]))
             .map_err(|fault| invalid(format!("payload: {:.300}", fault.to_string())))?;
         task.check().map_err(invalid)?;
@@ -147,9 +145,21 @@ impl Submission {
     }
 }
 
+pub(super) fn check_version(envelope: &Value) -> Result<(), Rejection> {
+    match envelope["hcp_version"].as_str().and_then(|version| version.split_once('.')) {
+        Some(("1", minor)) if minor.parse::<u32>().is_ok() => Ok(()),
+        _ => Err(Rejection::new(ReasonCode::UnsupportedVersion, "this callee speaks HCP 1.x")
+            .suggesting("set hcp_version to \"1.0\"")),
+    }
+}
+
 /// HCP's times are UTC, so one without an offset is taken as that.
-fn parse_time(text: &str) -> Option<Timestamp> {
-    text.parse().or_else(|_| format!("{text}Z").parse()).ok()
+pub(super) fn time_sent(envelope: &Value) -> Result<Timestamp, Rejection> {
+    let text = envelope["timestamp"].as_str().unwrap_or_default();
+    text.parse().or_else(|_| format!("{text}Z").parse()).map_err(|_| {
+        Rejection::new(ReasonCode::InvalidInput, "timestamp isn't an ISO 8601 time")
+            .suggesting("write it like 2030-01-31T12:00:00Z")
+    })
 }
 
 fn nesting(value: &Value) -> usize {

@@ -1,11 +1,14 @@
 //! The Harness Communication Protocol's wire types and their validation. No I/O.
 
 mod command;
+pub mod declaration;
 pub mod duration;
+pub mod enquiry;
 mod message;
 mod terms;
 
-pub use command::{Abort, Command, Constraints, Submission, Task};
+pub use command::{Abort, Command, Constraints, IsoDuration, Submission, Task};
+pub use declaration::Declaration;
 pub use message::{
     Accepted, Artifact, Body, Completed, Envelope, Event, Failed, FailureDetails, Granted, Interruption, Limit,
     Message, Rejection, SafetyEnvelope, Summary,

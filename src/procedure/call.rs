@@ -9,7 +9,7 @@ use crate::site::skill::Skill;
 use crate::site::units::{Quantity, Unit};
 use crate::site::{Site, lookup};
 
-const MAX_STEPS: usize = 1000;
+pub const MAX_STEPS: usize = 1000;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Call {

@@ -26,7 +26,7 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
 pub use self::bench::{Bench, Reading, Sample};
-pub use self::call::{Call, calls_in};
+pub use self::call::{Call, MAX_STEPS, calls_in};
 pub use self::compile::{Course, check_skills, compile, compile_along};
 pub use self::finding::Measurement;
 pub use self::goal::{Advice, Chooser, Dilemma, Goal, Pursuit};

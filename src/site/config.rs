@@ -153,6 +153,12 @@ pub struct Caller {
     pub max_duration: Time,
 }
 
+impl Caller {
+    pub fn may_use(&self, capability: &str) -> bool {
+        self.capabilities.iter().any(|allowed| allowed == "*" || allowed == capability)
+    }
+}
+
 impl Config {
     pub(super) fn check(&self, place: &Place) -> Result<(), Error> {
         if let Some(simulation) = &self.simulation {

@@ -9,7 +9,7 @@ use uuid::Uuid;
 
 use super::{Error, Sealer};
 use crate::files;
-use crate::hcp::Artifact;
+use crate::hcp::{Artifact, enquiry};
 
 pub const SAMPLES: &str = "samples.csv";
 const SEALED: &str = ".sealed";
@@ -88,7 +88,7 @@ impl Artifacts {
                 media_type: media_type(name)?.into(),
                 uri: format!("hcp://{session}/artifacts/{name}"),
                 size_bytes,
-                checksum: format!("sha256:{}", hex::encode(hash.finalize())),
+                checksum: enquiry::checksum(hash),
             })
         };
         names.iter().filter_map(describe).collect()
@@ -146,7 +146,7 @@ impl Artifacts {
         }
     }
 
-    fn path(&self, session: Uuid, name: &str, is_secret: bool) -> PathBuf {
+    pub(super) fn path(&self, session: Uuid, name: &str, is_secret: bool) -> PathBuf {
         self.folder.join(format!("{session}/{name}{}", if is_secret { SEALED } else { "" }))
     }
 

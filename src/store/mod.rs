@@ -7,6 +7,7 @@ mod artifacts;
 pub mod audit;
 mod disk;
 pub mod dump;
+mod excerpt;
 mod format;
 #[cfg(test)]
 pub mod memory;
@@ -21,6 +22,7 @@ use serde::de::DeserializeOwned;
 
 pub use self::artifacts::{Artifacts, SAMPLES};
 pub use self::disk::Disk;
+pub use self::excerpt::Bookmark;
 use self::format::FORMAT;
 pub use self::format::set_aside;
 use self::outbox::Lane;

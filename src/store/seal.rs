@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 use super::Error;
 
 const NONCE_BYTES: usize = 24;
+const TAG_BYTES: usize = 16;
 
 /// Reads a key, which is stored as 64 hexadecimal digits.
 pub fn read_key(path: &Path) -> io::Result<[u8; 32]> {
@@ -58,6 +59,11 @@ impl Sealer {
 
     pub fn seal_as_text(&self, name: &str, plain: &[u8]) -> Result<String, Error> {
         self.seal(name, plain).map(|sealed| BASE64_STANDARD.encode(sealed))
+    }
+
+    /// How many bytes [`Self::open_text`] would give.
+    pub(super) fn length_within(sealed: &str) -> u64 {
+        (sealed.trim_end_matches('=').len() * 3 / 4).saturating_sub(NONCE_BYTES + TAG_BYTES) as u64
     }
 
     /// Gives `{"sealed": …}`.

@@ -52,7 +52,7 @@ fn limits(site: &Site, channel: &str) -> Vec<Value> {
 }
 
 fn capabilities(site: &Site) -> Vec<Value> {
-    let allowed = site.config.callers.get(&PeerId::local()).map_or(&[][..], |local| &local.capabilities);
+    let local = site.config.callers.get(&PeerId::local());
     let skill = |name: &String| {
         let skill = &site.skills[name];
         let params = skill
@@ -61,7 +61,7 @@ fn capabilities(site: &Site) -> Vec<Value> {
             .map(|(name, param)| (name.clone(), json!({"unit": param.unit, "default": param.admit(None).ok()})));
         json!({"name": name, "description": skill.description, "params": params.collect::<Map<_, _>>()})
     };
-    let offered = site.capabilities.iter().filter(|(name, _)| allowed.iter().any(|it| it == "*" || it == *name));
+    let offered = site.capabilities.iter().filter(|(name, _)| local.is_some_and(|local| local.may_use(name)));
     offered
         .map(|(name, it)| {
             json!({"name": name, "description": it.description, "skills": it.skills.iter().map(skill).collect::<Vec<_>>()})
