@@ -5,6 +5,7 @@
 mod agent;
 mod benches;
 mod broker_faults;
+mod calling;
 mod commands;
 mod commissioning;
 mod data_classes;

@@ -1,6 +1,7 @@
 //! Runs delegated lab experiments on real instruments, under hard interlocks.
 //!
-//! The `labharness` command is the product's interface; `docs/architecture.md` maps the modules.
+//! The `labharness` command is the product's interface, and [`caller`] is the library for programs that send it tasks.
+//! `docs/architecture.md` maps the modules.
 
 /// Stores a type as its text, for `#[serde(try_from = "String", into = "String")]`.
 macro_rules! text_form {
@@ -24,7 +25,7 @@ macro_rules! text_form {
 mod agent;
 mod analysis;
 mod broker;
-mod caller;
+pub mod caller;
 mod cli;
 mod console;
 mod daemon;

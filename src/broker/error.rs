@@ -44,6 +44,17 @@ impl From<lapin::Error> for Error {
 }
 
 impl Error {
+    /// Whether it is the settings or permissions that are wrong, so that waiting won't help.
+    pub fn is_refusal(&self) -> bool {
+        let is_untrusted = |fault: &lapin::Error| match fault.kind() {
+            ErrorKind::IOError(fault) => fault.get_ref().is_some_and(|inner| inner.is::<rustls::Error>()),
+            _ => false,
+        };
+        matches!(self, Self::Files(_) | Self::Login(_) | Self::OtherQueue { .. })
+            || matches!(self, Self::Amqp(fault) if is_untrusted(fault))
+            || self.refusal(AMQPSoftError::ACCESSREFUSED).is_some()
+    }
+
     /// The broker's words, if it refused a request with this code.
     pub(super) fn refusal(&self, code: AMQPSoftError) -> Option<&str> {
         let Self::Amqp(fault) = self else { return None };

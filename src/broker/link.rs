@@ -88,25 +88,32 @@ impl Link {
         Ok(channel)
     }
 
-    /// Declares the queue, binds it and consumes from it: alone, if it is of a type that allows that.
-    pub async fn subscribe(&self, to: &Subscription, queue_type: QueueType) -> Result<Consumer, Error> {
+    /// Declares the queue and binds it, on a new channel.
+    pub async fn declare(&self, to: &Subscription, queue_type: QueueType) -> Result<(Channel, lapin::Queue), Error> {
         let (channel, queue, none) = (self.channel().await?, || to.queue.as_str().into(), FieldTable::default);
         let mut arguments = none();
         if let Some((name, value)) = queue_type.argument() {
             arguments.insert(name.into(), AMQPValue::LongString(value.into()));
         }
         let durable = QueueDeclareOptions { durable: true, ..Default::default() };
-        self.in_time(channel.queue_declare(queue(), durable, arguments)).await.map_err(|fault| {
-            match fault.refusal(AMQPSoftError::PRECONDITIONFAILED) {
-                Some(reply) => Error::OtherQueue { queue: to.queue.clone(), reply: reply.into() },
-                None => fault,
-            }
-        })?;
+        let found =
+            self.in_time(channel.queue_declare(queue(), durable, arguments)).await.map_err(|fault| {
+                match fault.refusal(AMQPSoftError::PRECONDITIONFAILED) {
+                    Some(reply) => Error::OtherQueue { queue: to.queue.clone(), reply: reply.into() },
+                    None => fault,
+                }
+            })?;
         let (exchange, key) = (to.exchange.into(), to.key.as_str().into());
         self.in_time(channel.queue_bind(queue(), exchange, key, QueueBindOptions::default(), none())).await?;
+        Ok((channel, found))
+    }
+
+    /// Declares the queue, binds it and consumes from it: alone, if it is of a type that allows that.
+    pub async fn subscribe(&self, to: &Subscription, queue_type: QueueType) -> Result<Consumer, Error> {
+        let (channel, _) = self.declare(to, queue_type).await?;
         self.in_time(channel.basic_qos(PREFETCH, BasicQosOptions::default())).await?;
         let options = BasicConsumeOptions { exclusive: queue_type == QueueType::Classic, ..Default::default() };
-        self.in_time(channel.basic_consume(queue(), "".into(), options, none())).await
+        self.in_time(channel.basic_consume(to.queue.as_str().into(), "".into(), options, FieldTable::default())).await
     }
 
     /// Holds an exclusive queue for as long as the connection lasts. False if another connection has it.

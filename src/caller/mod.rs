@@ -1,61 +1,209 @@
-//! The caller's side of HCP: sends a task through the broker, and receives what comes back.
+//! The caller's side of HCP: sends tasks to any callee through a broker, and follows them to their end.
+//!
+//! A [`Caller`] keeps what it sends and hears in a state folder, so a task outlives the process that submitted it.
+//! Several processes may run as one caller, with one folder or with several. `docs/calling.md` is the manual, and
+//! `examples/submit.rs` a whole program.
+//!
+//! Its futures need a Tokio runtime with timers. Its connections have a thread of their own.
 
-use std::collections::HashSet;
+mod courier;
+mod error;
+mod inbox;
+mod journal;
+mod request;
+mod settings;
+mod spool;
+mod status;
+mod story;
+mod strays;
+mod switchboard;
+mod task;
+mod update;
 
-use futures_lite::StreamExt;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
 use jiff::Timestamp;
-use lapin::options::BasicAckOptions;
-use lapin::types::{AMQPValue, FieldTable, ShortString};
-use lapin::{BasicProperties, Channel, Consumer};
-use serde_json::Value;
+use serde_json::{Value, json};
+use tokio::time::{Instant, timeout};
 use uuid::Uuid;
 
-use crate::broker::{Address, Error, Fate, Link, Subscription};
-use crate::hcp::{self, Envelope, PeerId};
+pub use self::error::Error;
+pub use self::request::Request;
+pub(crate) use self::request::submission;
+pub use self::settings::Settings;
+use self::spool::Admission;
+pub use self::status::{Artifact, Outcome, Status};
+use self::story::{Entry, Opening};
+use self::switchboard::{Connections, Switchboard, off_thread};
+pub use self::task::Task;
+pub use self::update::Update;
+use crate::broker::Address;
+pub use crate::hcp::State;
+use crate::hcp::{Envelope, PeerId};
+pub use crate::site::broker::QueueType;
 
-/// A `task_submit` from `caller`, with a new message id.
-pub fn submission(caller: &PeerId, mut task: Value) -> Envelope {
-    task["caller_id"] = caller.as_str().into();
-    Envelope::new(Uuid::new_v4(), Timestamp::now(), None, "task_submit", task)
-}
+const ASK_AGAIN_AFTER: Duration = Duration::from_secs(10);
 
+/// One caller id on one broker. It is cheap to clone, and reconnects for as long as a clone or a [`Task`] lives.
+#[derive(Clone)]
 pub struct Caller {
-    link: Link,
-    channel: Channel,
-    user: String,
-    deliveries: Consumer,
-    seen: HashSet<String>,
+    board: Arc<Switchboard>,
+    connections: Arc<Connections>,
 }
 
 impl Caller {
-    pub async fn connect(address: &Address, id: &PeerId) -> Result<Self, Error> {
-        let link = Link::open_any(address, "caller").await?;
-        let deliveries = link.subscribe(&Subscription::to_events(id), address.queue_type()).await?;
-        let channel = link.confirming_channel().await?;
-        Ok(Self { link, channel, user: address.user().into(), deliveries, seen: HashSet::new() })
+    /// Checks the settings and opens the state folder. It doesn't wait for the broker: [`Self::connected`] does.
+    pub async fn open(settings: Settings) -> Result<Self, Error> {
+        let (address, id, folder) = (settings.address()?, peer(&settings.caller)?, settings.folder()?);
+        off_thread(move || Self::open_at(address, id, &folder, settings.patience)).await
     }
 
-    /// Whether the callee's queue took the command. It asks for notices.
-    pub async fn send(&self, callee: &PeerId, command: &Envelope) -> Result<bool, Error> {
-        let mut headers = FieldTable::default();
-        headers.insert(hcp::NOTICES_HEADER.into(), AMQPValue::Boolean(true));
-        let user = ShortString::try_new(self.user.as_str()).unwrap_or_default();
-        let properties = BasicProperties::default().with_user_id(user).with_headers(headers);
-        let fate =
-            self.link.publish(&self.channel, hcp::COMMAND_EXCHANGE, callee.as_str(), command, properties).await?;
-        Ok(fate == Fate::Queued)
+    /// For those who have a site's broker. It needs no runtime.
+    pub(crate) fn open_at(address: Address, id: PeerId, folder: &Path, patience: Duration) -> Result<Self, Error> {
+        let (board, connections) = Switchboard::start(address, id, folder, patience)?;
+        Ok(Self { board, connections: Arc::new(connections) })
     }
 
-    /// The next message that is HCP and isn't a repeat.
-    pub async fn receive(&mut self) -> Result<Envelope, Error> {
+    /// The caller's id.
+    pub fn id(&self) -> &str {
+        self.board.id.as_str()
+    }
+
+    /// Waits until it is connected, and has taken in what was waiting in its queue.
+    pub async fn connected(&self) -> Result<(), Error> {
+        self.board.listening(true).await
+    }
+
+    /// Why it isn't receiving, while that is so. It keeps trying.
+    pub fn trouble(&self) -> Option<String> {
+        self.board.trouble()
+    }
+
+    /// Stores the request, and returns once the callee's queue has it.
+    ///
+    /// A request whose id is known here isn't run again: the task that it began is given instead. A dry run is sent
+    /// only to a callee that says that it offers them, since any other would run the task.
+    pub async fn submit(&self, callee: &str, request: Request) -> Result<Task, Error> {
+        let (callee, is_dry_run) = (peer(callee)?, request.is_dry_run());
+        let (handle, command) = request.into_command(&self.board.id)?;
+        let mut is_new = false;
+        if !self.board.shelves.knows(&handle) {
+            if is_dry_run {
+                self.require_dry_runs(&callee).await?;
+            }
+            let (handle, callee) = (handle.clone(), callee.clone());
+            let opening = Opening { handle, callee, at: command.timestamp, command: Some(command.clone()) };
+            is_new = self.enter(opening).await?;
+        }
+        let task = Task::stored(self.clone(), &handle)?;
+        if let Some(stored) = task.command_to_send(&callee, &command)? {
+            match self.board.send(&callee, &stored).await {
+                Ok(()) => self.board.note(&handle, Entry::Sent).await?,
+                Err(failure) if is_new && !failure.may_have_arrived => {
+                    self.board.with_spool(move |spool| spool.withdraw(&handle)).await?;
+                    return Err(failure.error);
+                }
+                Err(failure) => {
+                    return Err(Error::Unconfirmed { handle: handle.into(), cause: failure.error.to_string() });
+                }
+            }
+        }
+        self.board.tend(handle);
+        Ok(task)
+    }
+
+    /// Waits for the submission's turn, and stores it. False if another process stored it first.
+    async fn enter(&self, opening: Opening) -> Result<bool, Error> {
+        // An old answer in the queue mustn't pass for the answer to this.
+        self.board.listening(!self.board.shelves.names_its_answers(&opening.callee)).await?;
+        let began = Instant::now();
         loop {
-            let delivery = self.deliveries.next().await.ok_or(Error::Cancelled)??;
-            delivery.acker.ack(BasicAckOptions::default()).await?;
-            if let Ok(envelope) = serde_json::from_slice::<Envelope>(&delivery.data)
-                && self.seen.insert(envelope.message_id.clone())
-            {
-                return Ok(envelope);
+            let opening = opening.clone();
+            match self.board.with_spool(move |spool| spool.admit(opening)).await? {
+                Admission::New => return Ok(true),
+                Admission::Known => return Ok(false),
+                Admission::Behind(other) if began.elapsed() > self.board.patience => {
+                    return Err(Error::Busy { handle: other.into() });
+                }
+                Admission::Behind(_) => self.board.news().await,
             }
         }
     }
+
+    async fn require_dry_runs(&self, callee: &PeerId) -> Result<(), Error> {
+        let offers = |reply: &Value| reply["extensions"].as_array().is_some_and(|all| all.contains(&json!("dry_run")));
+        match self.ask(callee.as_str(), "capabilities_request", None, json!({})).await {
+            Ok(reply) if offers(&reply) => Ok(()),
+            Ok(_) | Err(Error::NoReply { .. }) => Err(Error::NoDryRun { callee: callee.to_string() }),
+            Err(fault) => Err(fault),
+        }
+    }
+
+    /// A task in the state folder, by its handle or its session's id. Its updates start again from the first.
+    pub async fn watch(&self, handle: &str) -> Result<Task, Error> {
+        let handle = self.board.shelves.find(handle).ok_or_else(|| Error::UnknownTask(handle.into()))?;
+        let task = Task::stored(self.clone(), &handle)?;
+        self.board.tend(handle);
+        Ok(task)
+    }
+
+    /// A session of this caller's, even one that was submitted with another state folder.
+    ///
+    /// Following such a task adopts it: its messages are kept here from then on. Aborting or fetching doesn't.
+    pub async fn session(&self, callee: &str, session_id: Uuid) -> Result<Task, Error> {
+        match self.watch(&session_id.to_string()).await {
+            Err(Error::UnknownTask(_)) => Ok(Task::foreign(self.clone(), peer(callee)?, session_id)),
+            known => known,
+        }
+    }
+
+    /// The tasks in the state folder, oldest first.
+    pub async fn tasks(&self) -> Result<Vec<Status>, Error> {
+        let shelves = self.board.shelves.clone();
+        off_thread(move || shelves.statuses()).await
+    }
+
+    /// Deletes what is stored of a task, and drops whatever else comes for it. It doesn't stop the task.
+    pub async fn forget(&self, handle: &str) -> Result<(), Error> {
+        let handle = self.board.shelves.find(handle).ok_or_else(|| Error::UnknownTask(handle.into()))?;
+        self.board.with_spool(move |spool| spool.forget(&handle)).await
+    }
+
+    /// Disconnects, for every clone, and waits for that. Dropping loses nothing either, but the broker logs it.
+    pub async fn close(self) {
+        self.connections.close().await;
+    }
+
+    /// Sends one request, with `caller_id` added, and gives the payload whose `in_reply_to` names it.
+    ///
+    /// Neither is stored. The request may be sent more than once, so it mustn't change anything.
+    pub(crate) async fn ask(
+        &self,
+        callee: &str,
+        kind: &str,
+        session: Option<Uuid>,
+        mut payload: Value,
+    ) -> Result<Value, Error> {
+        payload["caller_id"] = self.id().into();
+        let (callee, request) =
+            (peer(callee)?, Envelope::new(Uuid::new_v4(), Timestamp::now(), session, kind, payload));
+        let mut question = self.board.expect_reply(&request.message_id);
+        let mut left = self.board.patience;
+        while !left.is_zero() {
+            self.board.listening(false).await?;
+            self.board.send(&callee, &request).await.map_err(|failure| failure.error)?;
+            let round = left.min(ASK_AGAIN_AFTER);
+            if let Ok(Ok(reply)) = timeout(round, &mut question.reply).await {
+                return Ok(reply);
+            }
+            left -= round;
+        }
+        Err(Error::NoReply { callee: callee.to_string(), waited: self.board.patience })
+    }
+}
+
+fn peer(id: &str) -> Result<PeerId, Error> {
+    id.parse().map_err(Error::Invalid)
 }

@@ -13,7 +13,7 @@ use super::output::{Output, inline, say, table};
 use super::run::Signals;
 use super::{init, operator, sim};
 use crate::broker::{self, Address};
-use crate::caller::{self, Caller};
+use crate::caller::{self, Caller, Settings};
 use crate::console::{Peer, Request, Status};
 use crate::daemon::{Daemon, check};
 use crate::hcp::{self, Envelope, PeerId};
@@ -59,45 +59,45 @@ pub fn run(folder: Option<&Path>, Args { broker, speed }: Args, output: Output) 
     screen.line(&format!("Simulated furnace, gas lines and spectrometer are running at {speed} times real time."));
     screen.line(&format!("Request: \"{}\"", task["intent"].as_str().unwrap_or_default()));
     let address = check::secrets(&daemon.site)?.broker;
-    let messages = match &address {
-        Some(address) => through_broker(address.clone(), id.clone(), task),
+    let open = |address| Caller::open_at(address, id.clone(), &scratch.path().join("caller"), Settings::PATIENCE);
+    let remote = address.clone().map(open).transpose()?;
+    let messages = match &remote {
+        Some(caller) => through_broker(caller, task),
         None => Ok(daemon.submit_locally(&caller::submission(&PeerId::local(), task), &Peer::current().name)),
     };
     let began = Instant::now();
     let result = messages.and_then(|messages| follow(site, &messages, &screen, &mut signals));
     screen.bar.finish_and_clear();
     let stopped = daemon.stop();
-    if let Some(address) = &address {
-        let _ = block_on(remove_queues(address, &id));
+    if let Some((address, caller)) = address.zip(remote) {
+        // A caller that is still connected would declare its queue again.
+        let _ = block_on(async {
+            caller.close().await;
+            remove_queues(&address, &id).await
+        });
     }
     let result = result?;
     stopped?;
     output.report(&result.payload, || report(&result, began.elapsed(), folder))
 }
 
-fn block_on<T>(work: impl Future<Output = Result<T, broker::Error>>) -> anyhow::Result<T> {
-    Ok(tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(work)?)
+fn block_on<T, E: Into<anyhow::Error>>(work: impl Future<Output = Result<T, E>>) -> anyhow::Result<T> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(work).map_err(Into::into)
 }
 
-fn through_broker(address: Address, id: PeerId, task: Value) -> anyhow::Result<Receiver<Envelope>> {
+/// Submits the task as the caller `id`, to the callee `id`, and relays what comes back.
+fn through_broker(caller: &Caller, task: Value) -> anyhow::Result<Receiver<Envelope>> {
     let (sender, messages) = mpsc::channel();
-    let (started, has_started) = mpsc::channel();
-    let context = format!("can't use the broker at {address}");
-    let relay = std::thread::spawn(move || {
+    let mut task = block_on(caller.submit(caller.id(), caller::Request::from_json(task)?))?;
+    std::thread::spawn(move || {
         block_on(async {
-            let mut caller = Caller::connect(&address, &id).await?;
-            let _ = started.send(caller.send(&id, &caller::submission(&id, task)).await?);
-            while sender.send(caller.receive().await?).is_ok() {}
-            Ok(())
+            while let Some(update) = task.next().await? {
+                sender.send(update.into_envelope())?;
+            }
+            anyhow::Ok(())
         })
     });
-    match has_started.recv() {
-        Ok(is_queued) => is_queued
-            .then_some(messages)
-            .context("the daemon couldn't declare its queue; check the login's permissions"),
-        Err(_) => Err(relay.join().ok().and_then(Result::err).unwrap_or_else(|| anyhow!("the link failed"))),
-    }
-    .context(context)
+    Ok(messages)
 }
 
 async fn remove_queues(address: &Address, id: &PeerId) -> Result<(), broker::Error> {

@@ -91,6 +91,7 @@ pub enum Priority {
     Urgent,
 }
 
+/// The states of a session in HCP.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "UPPERCASE")]
 pub enum State {
@@ -105,7 +106,7 @@ pub enum State {
 }
 
 impl State {
-    pub fn leads_to(self, next: Self) -> bool {
+    pub(crate) fn leads_to(self, next: Self) -> bool {
         use State::*;
         matches!(
             (self, next),

@@ -24,17 +24,21 @@ impl Broker {
     }
 }
 
+/// The type of a RabbitMQ queue.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
 #[serde(rename_all = "lowercase")]
+#[non_exhaustive]
 pub enum QueueType {
+    /// On one node.
     #[default]
     Classic,
+    /// Replicated across a cluster.
     Quorum,
 }
 
 impl QueueType {
     /// What a queue is declared with. A classic one has nothing, as a plain caller would declare it.
-    pub fn argument(self) -> Option<(&'static str, &'static str)> {
+    pub(crate) fn argument(self) -> Option<(&'static str, &'static str)> {
         (self == Self::Quorum).then_some(("x-queue-type", "quorum"))
     }
 }

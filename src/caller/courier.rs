@@ -1,0 +1,191 @@
+//! Publishes a caller's commands, and sends again what is still owed: unanswered submissions and stored aborts.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use lapin::types::{AMQPValue, FieldTable, ShortString};
+use lapin::{BasicProperties, Channel};
+use serde_json::json;
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::{Instant, sleep, timeout_at};
+use uuid::Uuid;
+
+use super::Error;
+use super::journal::Handle;
+use super::story::{Abort, Entry, Story};
+use super::switchboard::Switchboard;
+use crate::broker::{self, Fate, Link};
+use crate::hcp::{self, Envelope, PeerId};
+
+const PAUSE: Duration = Duration::from_millis(250);
+/// Enough for a callee that is starting, and short for a mistyped id.
+const WAIT_FOR_A_QUEUE: Duration = Duration::from_secs(5);
+const FIRST_RESEND: Duration = Duration::from_secs(30);
+const LAST_RESEND: Duration = Duration::from_hours(1);
+const PRUNE_EVERY: Duration = Duration::from_mins(10);
+
+pub struct Parcel {
+    callee: PeerId,
+    command: Envelope,
+    attempt: oneshot::Sender<Attempt>,
+}
+
+enum Attempt {
+    Made(Fate),
+    NotConnected(broker::Error),
+    Unconfirmed(broker::Error),
+}
+
+pub struct Failure {
+    pub error: Error,
+    pub may_have_arrived: bool,
+}
+
+/// Tries, for as long as the caller's patience lasts, until the callee's queue has the command.
+pub async fn send(board: &Switchboard, callee: &PeerId, command: &Envelope) -> Result<(), Failure> {
+    let (began, queue, mut may_have_arrived) = (Instant::now(), broker::command_queue(callee), false);
+    let deadline = began + board.patience;
+    loop {
+        let (attempt, outcome) = oneshot::channel();
+        let posted = async {
+            board.parcels.send(Parcel { callee: callee.clone(), command: command.clone(), attempt }).await.ok()?;
+            outcome.await.ok()
+        };
+        // The last attempt too gets time to finish, or its fate would be unknown.
+        let attempt = match timeout_at(deadline.max(Instant::now() + WAIT_FOR_A_QUEUE), posted).await {
+            Ok(Some(attempt)) => attempt,
+            Ok(None) => return Err(Failure { error: Error::closed(), may_have_arrived: true }),
+            Err(_) => return Err(Failure { error: board.silence(), may_have_arrived: true }),
+        };
+        may_have_arrived |= matches!(attempt, Attempt::Unconfirmed(_) | Attempt::Made(Fate::Rejected));
+        let (cause, is_hopeless) = match attempt {
+            Attempt::Made(Fate::Queued) => return Ok(()),
+            Attempt::Made(Fate::NoQueue) => (
+                format!("the broker has no queue {queue}; check the callee's id and the vhost, and that it has run"),
+                began.elapsed() > WAIT_FOR_A_QUEUE,
+            ),
+            Attempt::Made(Fate::Rejected) => (format!("the queue {queue} is full, or its node is down"), false),
+            Attempt::NotConnected(fault) | Attempt::Unconfirmed(fault) => {
+                (format!("can't send to the broker at {}: {fault}", board.address), fault.is_refusal())
+            }
+        };
+        if is_hopeless || Instant::now() >= deadline {
+            return Err(Failure { error: Error::Unreachable(cause), may_have_arrived });
+        }
+        sleep(PAUSE).await;
+    }
+}
+
+/// Publishes parcels one at a time, connecting when there is need.
+pub async fn post(board: &Switchboard, mut parcels: mpsc::Receiver<Parcel>, link: &mut Option<Link>) {
+    let mut channel = None;
+    while let Some(parcel) = parcels.recv().await {
+        let attempt = match connect(board, link, channel.take()).await {
+            Err(fault) => Attempt::NotConnected(fault),
+            // Its sender has given up, and may have said so.
+            Ok(_) if parcel.attempt.is_closed() => continue,
+            Ok((link, open)) => {
+                let (key, properties) = (parcel.callee.as_str(), properties(board.address.user()));
+                let fate = link.publish(&open, hcp::COMMAND_EXCHANGE, key, &parcel.command, properties).await;
+                // A channel that a quorum queue rejected for want of a leader stays rejected after the election.
+                channel = matches!(fate, Ok(Fate::Queued | Fate::NoQueue)).then_some(open);
+                fate.map_or_else(Attempt::Unconfirmed, Attempt::Made)
+            }
+        };
+        let _ = parcel.attempt.send(attempt);
+    }
+}
+
+async fn connect<'a>(
+    board: &Switchboard,
+    link: &'a mut Option<Link>,
+    channel: Option<Channel>,
+) -> Result<(&'a Link, Channel), broker::Error> {
+    match (link.take(), channel.filter(|channel| channel.status().connected())) {
+        (Some(kept), Some(channel)) => return Ok((link.insert(kept), channel)),
+        (Some(broken), None) => broken.close().await,
+        (None, _) => {}
+    }
+    let link = link.insert(Link::open_any(&board.address, "caller's commands").await?);
+    let channel = link.confirming_channel().await?;
+    Ok((link, channel))
+}
+
+/// They say who is sending, and ask for notices. A plain callee ignores both.
+fn properties(user: &str) -> BasicProperties {
+    let mut headers = FieldTable::default();
+    headers.insert(hcp::NOTICES_HEADER.into(), AMQPValue::Boolean(true));
+    BasicProperties::default().with_user_id(ShortString::try_new(user).unwrap_or_default()).with_headers(headers)
+}
+
+/// `None` until the callee has named the session.
+pub fn abort_command(story: &Story, caller: &PeerId, reason: &str) -> Option<Envelope> {
+    let mut payload = json!({"caller_id": caller, "reason": reason});
+    if let Some(token) = &story.token {
+        payload["session_token"] = json!(token);
+    }
+    Some(Envelope::new(Uuid::new_v4(), Timestamp::now(), Some(story.status.session_id?), "abort", payload))
+}
+
+/// When a submission that gets no answer is next sent.
+pub struct Retry {
+    since: Instant,
+    pause: Duration,
+}
+
+impl Default for Retry {
+    fn default() -> Self {
+        Self { since: Instant::now(), pause: FIRST_RESEND }
+    }
+}
+
+impl Retry {
+    fn take_turn(&mut self) -> bool {
+        let is_due = self.since.elapsed() > self.pause;
+        if is_due {
+            *self = Self { since: Instant::now(), pause: (self.pause * 2).min(LAST_RESEND) };
+        }
+        is_due
+    }
+}
+
+pub async fn run_errands(board: &Switchboard) {
+    let mut pruned = None::<Instant>;
+    loop {
+        if pruned.is_none_or(|at| at.elapsed() > PRUNE_EVERY) {
+            pruned = Some(Instant::now());
+            board.spool().prune().unwrap_or_else(|fault| tracing::warn!("{fault}"));
+        }
+        sleep(PAUSE).await;
+        if board.listening(true).await.is_ok() {
+            let deliver = async |(handle, callee, command, receipt): (Handle, PeerId, Envelope, Entry)| {
+                let sent = send(board, &callee, &command).await.map_err(|failure| failure.error);
+                let noted = sent.and_then(|()| board.spool().note(&handle, &receipt));
+                noted.unwrap_or_else(|fault| tracing::warn!("task {handle}: {fault}"));
+            };
+            futures_util::future::join_all(owed(board).into_iter().map(deliver)).await;
+        }
+    }
+}
+
+/// Any process sends a stored abort. A submission is sent again only by one that was asked to follow it.
+fn owed(board: &Switchboard) -> Vec<(Handle, PeerId, Envelope, Entry)> {
+    let (mut spool, mut tended) = (board.spool(), board.tended());
+    let Ok(stories) = spool.open_tasks() else { return Vec::new() };
+    let (mut before, mut owed) = (std::mem::take(&mut *tended), Vec::new());
+    for story in stories {
+        let (handle, callee) = (&story.opening.handle, &story.opening.callee);
+        let mut owe = |command: Option<Envelope>, receipt| {
+            owed.extend(command.map(|command| (handle.clone(), callee.clone(), command, receipt)))
+        };
+        if story.abort == Abort::Wanted {
+            owe(abort_command(story, &board.id, &story.abort_reason), Entry::AbortSent);
+        } else if let Some(mut retry) = before.remove(handle).filter(|_| story.is_unanswered()) {
+            if !story.is_sent || retry.take_turn() {
+                owe(story.opening.command.clone(), Entry::Sent);
+            }
+            tended.insert(handle.clone(), retry);
+        }
+    }
+    owed
+}

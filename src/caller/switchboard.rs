@@ -1,0 +1,199 @@
+//! What a caller's clones share with the thread that keeps its two connections.
+//!
+//! Commands and events have a connection each, because a broker under pressure blocks any connection that publishes.
+
+use std::collections::HashMap;
+use std::path::Path;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use serde_json::Value;
+use tokio::sync::{Notify, mpsc, oneshot, watch};
+use tokio::time::timeout;
+
+use super::courier::{self, Failure, Parcel, Retry};
+use super::journal::{Handle, Shelves};
+use super::spool::Spool;
+use super::story::Entry;
+use super::{Error, inbox};
+use crate::broker::Address;
+use crate::hcp::{Envelope, PeerId};
+
+/// How soon what another process has stored is noticed.
+const POLL: Duration = Duration::from_millis(50);
+const MAX_PARCELS: usize = 64;
+/// Keeps sums of times from overflowing.
+const MAX_PATIENCE: Duration = Duration::from_hours(24 * 366);
+
+/// How the connection for events stands.
+#[derive(Clone, PartialEq)]
+pub enum Health {
+    Connecting,
+    Up { has_caught_up: bool },
+    Down { cause: String, is_refused: bool },
+}
+
+pub struct Switchboard {
+    pub address: Address,
+    pub id: PeerId,
+    pub patience: Duration,
+    pub shelves: Shelves,
+    pub health: watch::Sender<Health>,
+    /// Notified when this process has stored something.
+    pub stored: Notify,
+    pub parcels: mpsc::Sender<Parcel>,
+    spool: Mutex<Spool>,
+    questions: Mutex<HashMap<String, oneshot::Sender<Value>>>,
+    tended: Mutex<HashMap<Handle, Retry>>,
+}
+
+/// The thread ends when this is dropped.
+pub struct Connections(watch::Sender<bool>);
+
+impl Connections {
+    pub async fn close(&self) {
+        self.0.send_replace(true);
+        let _ = timeout(Duration::from_secs(5), self.0.closed()).await;
+    }
+}
+
+/// A reply that is waited for, until this is dropped.
+pub struct Question<'a> {
+    pub reply: oneshot::Receiver<Value>,
+    id: &'a str,
+    board: &'a Switchboard,
+}
+
+impl Drop for Question<'_> {
+    fn drop(&mut self) {
+        self.board.questions().remove(self.id);
+    }
+}
+
+impl Switchboard {
+    pub fn start(
+        address: Address,
+        id: PeerId,
+        folder: &Path,
+        patience: Duration,
+    ) -> Result<(Arc<Self>, Connections), Error> {
+        let shelves = Shelves(std::path::absolute(folder).map_err(Error::at(folder))?.join(id.as_str()));
+        let ((parcels, to_post), (stop, mut is_stopped)) = (mpsc::channel(MAX_PARCELS), watch::channel(false));
+        let board = Arc::new(Self {
+            address,
+            id,
+            patience: patience.min(MAX_PATIENCE),
+            spool: Spool::open(shelves.clone())?.into(),
+            shelves,
+            health: watch::Sender::new(Health::Connecting),
+            stored: Notify::new(),
+            parcels,
+            questions: Mutex::default(),
+            tended: Mutex::default(),
+        });
+        let shared = board.clone();
+        let work = async move || {
+            let (mut for_events, mut for_commands) = (None, None);
+            tokio::select! {
+                _ = is_stopped.wait_for(|is_stopped| *is_stopped) => {}
+                () = inbox::keep_up(&shared, &mut for_events) => {}
+                () = courier::post(&shared, to_post, &mut for_commands) => {}
+                () = courier::run_errands(&shared) => {}
+            }
+            shared.health.send_replace(Health::Down { cause: Error::closed().to_string(), is_refused: true });
+            for link in [for_events, for_commands].into_iter().flatten() {
+                link.close().await;
+            }
+        };
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+        runtime
+            .and_then(|runtime| {
+                std::thread::Builder::new().name("caller".into()).spawn(move || runtime.block_on(work()))
+            })
+            .map_err(|fault| Error::Unreachable(format!("can't start a thread for the broker: {fault}")))?;
+        Ok((board, Connections(stop)))
+    }
+
+    pub fn spool(&self) -> MutexGuard<'_, Spool> {
+        self.spool.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn questions(&self) -> MutexGuard<'_, HashMap<String, oneshot::Sender<Value>>> {
+        self.questions.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// The submissions that this process sends again while they are unanswered.
+    pub fn tended(&self) -> MutexGuard<'_, HashMap<Handle, Retry>> {
+        self.tended.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn tend(&self, handle: Handle) {
+        self.tended().entry(handle).or_default();
+    }
+
+    pub async fn with_spool<T: Send + 'static>(
+        self: &Arc<Self>,
+        work: impl FnOnce(&mut Spool) -> Result<T, Error> + Send + 'static,
+    ) -> Result<T, Error> {
+        let board = self.clone();
+        off_thread(move || work(&mut board.spool())).await
+    }
+
+    pub async fn note(self: &Arc<Self>, handle: &Handle, entry: Entry) -> Result<(), Error> {
+        let handle = handle.clone();
+        self.with_spool(move |spool| spool.note(&handle, &entry)).await
+    }
+
+    /// Ends when something may have been stored since this was called.
+    pub fn news(&self) -> impl Future<Output = ()> {
+        let stored = self.stored.notified();
+        async { _ = timeout(POLL, stored).await }
+    }
+
+    pub fn expect_reply<'a>(&'a self, id: &'a str) -> Question<'a> {
+        let (sender, reply) = oneshot::channel();
+        self.questions().insert(id.into(), sender);
+        Question { reply, id, board: self }
+    }
+
+    pub async fn send(&self, callee: &PeerId, command: &Envelope) -> Result<(), Failure> {
+        courier::send(self, callee, command).await
+    }
+
+    /// Waits until the caller's queue exists and is being read. A refusal isn't waited out.
+    pub async fn listening(&self, must_catch_up: bool) -> Result<(), Error> {
+        let mut health = self.health.subscribe();
+        let is_settled = |health: &Health| match health {
+            Health::Connecting => false,
+            Health::Up { has_caught_up } => *has_caught_up || !must_catch_up,
+            Health::Down { is_refused, .. } => *is_refused,
+        };
+        let _ = timeout(self.patience, health.wait_for(is_settled)).await;
+        match &*self.health.borrow() {
+            Health::Up { .. } => Ok(()),
+            Health::Down { cause, .. } => Err(Error::Unreachable(cause.clone())),
+            Health::Connecting => Err(self.silence()),
+        }
+    }
+
+    pub fn silence(&self) -> Error {
+        let (address, patience) = (&self.address, self.patience.as_secs_f64());
+        Error::Unreachable(format!(
+            "the broker at {address} didn't answer in {patience} s; check the network, and the broker's alarms"
+        ))
+    }
+
+    pub fn trouble(&self) -> Option<String> {
+        match &*self.health.borrow() {
+            Health::Down { cause, .. } => Some(cause.clone()),
+            _ => None,
+        }
+    }
+}
+
+/// Does what may wait for a disk or a lock, without holding up the runtime.
+pub async fn off_thread<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, Error> + Send + 'static,
+) -> Result<T, Error> {
+    tokio::task::spawn_blocking(work).await.unwrap_or_else(|_| Err(Error::closed()))
+}
