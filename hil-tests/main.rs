@@ -18,6 +18,7 @@ mod interlocks;
 mod lab;
 mod monitoring;
 mod own_failures;
+mod own_simulators;
 mod package;
 mod power_cuts;
 mod proof;

@@ -10,10 +10,10 @@ use crate::daemon::check;
 use crate::daemon::custody::StateFolder;
 use crate::guard::response;
 use crate::site::units::Time;
-use crate::tools;
+use crate::{sim, tools};
 
 pub fn run(folder: &Path, output: Output) -> anyhow::Result<()> {
-    let loaded = check::load(folder).and_then(|site| web::check(&site).map(|()| site));
+    let loaded = check::load(folder).and_then(|site| web::check(&site).and_then(|()| sim::check(&site)).map(|()| site));
     let site = match loaded.and_then(|site| check::all_secrets(&site).and(tools::check(&site)).map(|()| site)) {
         Ok(site) => site,
         Err(error) if output.is_json => {

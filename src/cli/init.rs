@@ -63,9 +63,6 @@ pub fn write(folder: &Path, Args { rig, simulated, speed, broker, callee, caller
             bail!("a real site runs in real time; leave out --speed, or add --simulated")
         }
         Some(speed) if !(1.0..=MAX_SPEED).contains(&speed) => bail!("--speed must be from 1 to {MAX_SPEED}"),
-        _ if simulated && !crate::sim::simulates(&rig) && example::rig_names().any(|name| name == rig) => {
-            bail!("`{rig}` has no simulators; leave out --simulated")
-        }
         _ => {}
     }
     if let Some((id, _)) = callers

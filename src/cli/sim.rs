@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::output::{Output, say, table};
 use super::run::Signals;
-use crate::sim::{self, Simulation};
+use crate::sim::{self, Setup, Simulation};
 use crate::site::config::Config;
 use crate::site::{Files, MAIN_FILE};
 
@@ -37,11 +37,12 @@ fn sim_folder(site: &Path) -> PathBuf {
 }
 
 pub fn start(site: &Path) -> anyhow::Result<Simulation> {
-    let (config, _): (Config, _) = Files::in_folder(site).parse(MAIN_FILE)?;
-    let settings = config
+    let mut files = Files::in_folder(site);
+    let (config, _): (Config, _) = files.parse(MAIN_FILE)?;
+    config
         .simulation
         .context("this site is for real instruments; write a simulated one with `labharness init RIG --simulated`")?;
-    Ok(Simulation::start(&settings.rig, &sim_folder(site), settings.speed, settings.seed)?)
+    Ok(Simulation::start(Setup::load(&mut files)?, &sim_folder(site))?)
 }
 
 pub fn run(site: &Path, command: Option<Command>, output: Output) -> anyhow::Result<()> {

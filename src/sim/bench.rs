@@ -4,6 +4,7 @@
 use std::time::Duration;
 
 use fastrand::Rng;
+use indexmap::IndexMap;
 use serde_json::{Map, Value};
 
 use super::device::{Channel, Reply};
@@ -11,7 +12,7 @@ use super::error::Refusal;
 use super::faults::Faults;
 use super::line::{Cable, damage};
 use super::panel::{Entry, Panel};
-use super::rig::Rig;
+use super::rig::{Measure, Rig};
 
 /// Physics always moves by this much process time, so neither speed nor a stall changes the outcome.
 const STEP_S: f64 = 0.05;
@@ -53,8 +54,7 @@ impl Bench {
     /// Carries a request down `cable`, and the reply back if there is one.
     pub fn exchange(&mut self, cable: &Cable, request: Vec<u8>) -> Option<Reply> {
         let request = damage::to_request(request, cable, &self.faults, &mut self.luck)?;
-        let mut devices = self.rig.devices().into_iter().filter(|(name, _)| *name == cable.name);
-        let reply = devices.find_map(|(_, device)| device.answer(&request, &mut self.panel));
+        let reply = self.rig.answer(cable, &request, &mut self.panel);
         self.step(0.0);
         let reply = reply?;
         Some(Reply { bytes: damage::to_reply(reply.bytes, cable, &self.faults, &mut self.luck)?, ..reply })
@@ -73,7 +73,7 @@ impl Bench {
 
     /// Forces what an instrument reports, or with `None` releases it.
     pub fn force(&mut self, name: &str, value: Option<f64>) -> Result<(), Refusal> {
-        let channels = self.channels();
+        let channels = self.rig.channels();
         let Some(channel) = channels.iter().find(|channel| channel.name == name) else {
             let known = channels.into_iter().map(|channel| channel.name).collect();
             return Err(Refusal::Unknown { kind: "channel", name: name.into(), known });
@@ -94,7 +94,7 @@ impl Bench {
     /// Every channel without noise or forcing, then the rig's true quantities and the process time.
     pub fn state(&mut self) -> Map<String, Value> {
         let mut state = Map::new();
-        for Channel { name, value, is_switch } in self.channels() {
+        for Channel { name, value, is_switch } in self.rig.channels() {
             state.insert(name, if is_switch { (value as u8).into() } else { value.into() });
         }
         state.extend(self.rig.truth().into_iter().map(|(name, value)| (format!("true.{name}"), value.into())));
@@ -106,8 +106,14 @@ impl Bench {
         self.panel.take_log()
     }
 
-    fn channels(&mut self) -> Vec<Channel> {
-        self.rig.devices().into_iter().flat_map(|(_, device)| device.channels()).collect()
+    /// Every name in the state or the log.
+    pub fn measures(&mut self) -> IndexMap<String, Measure> {
+        let switches = self.rig.channels().into_iter().filter(|it| it.is_switch).map(|it| (it.name, Measure::Switch));
+        switches.chain(self.rig.measures()).chain(Measure::table(&[("s", &["time"])])).collect()
+    }
+
+    pub fn is_timing(&self) -> bool {
+        self.rig.is_timing()
     }
 
     fn process_time_s(&self) -> f64 {

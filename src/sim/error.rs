@@ -3,14 +3,8 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use super::MAX_SPEED;
-
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("there is no simulator for the rig `{name}`; the simulated rigs are {known}")]
-    UnknownRig { name: String, known: String },
-    #[error("a speed of {0} is out of range; choose one above 0 and up to {MAX_SPEED}")]
-    Speed(f64),
     #[error("simulators already run in {}; stop them first", .0.display())]
     AlreadyRunning(PathBuf),
     #[error("no simulators run in {}; start them with `labharness sim`", .0.display())]

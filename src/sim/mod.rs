@@ -11,6 +11,7 @@
 
 mod bench;
 mod control;
+mod described;
 mod device;
 mod error;
 mod faults;
@@ -21,6 +22,7 @@ mod iv_rig;
 mod line;
 mod panel;
 mod rig;
+mod setup;
 mod shared;
 mod signal;
 mod stop;
@@ -35,33 +37,21 @@ use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use fastrand::Rng;
 use thread_priority::ThreadPriority;
 use thread_priority::unix::{self as scheduling, RealtimeThreadSchedulePolicy, ThreadSchedulePolicy};
 
-use bench::Bench;
 pub use control::request;
 pub use error::Error;
 use line::Line;
-use rig::Rig;
+pub use rig::Measure;
+pub use setup::{Setup, check, is_built_in};
 use shared::Shared;
 use stop::{Stop, Stopper, Wake};
 
-const MAX_SPEED: f64 = 120.0;
 /// How often time moves on, and the log is written, when nobody talks to the rig.
 const TICK: Duration = Duration::from_millis(10);
-
-/// The number is the seed, which also decides what a goal has to find out.
-type Build = fn(&mut Rng, u64) -> Box<dyn Rig>;
-const RIGS: [(&str, Build); 3] = [
-    ("cvd-furnace", |seeds, seed| Box::new(furnace_rig::FurnaceRig::new(seeds).varied_by(seed))),
-    ("wet-bench", |seeds, seed| Box::new(wet_rig::WetRig::new(seeds).varied_by(seed))),
-    ("iv-bench", |seeds, _| Box::new(iv_rig::IvRig::new(seeds))),
-];
-
-pub fn simulates(rig: &str) -> bool {
-    RIGS.iter().any(|(name, _)| *name == rig)
-}
+/// The same, while no device's timer runs.
+const IDLE_TICK: Duration = Duration::from_millis(100);
 
 /// A running rig. Dropping it stops its threads and removes its ports.
 pub struct Simulation {
@@ -71,24 +61,15 @@ pub struct Simulation {
 }
 
 impl Simulation {
-    /// Starts `rig` with its ports, log and control socket in `folder`, at `speed` times real time.
-    pub fn start(rig: &str, folder: &Path, speed: f64, seed: u64) -> Result<Self, Error> {
-        let Some((_, build)) = RIGS.iter().find(|(name, _)| *name == rig) else {
-            return Err(Error::UnknownRig { name: rig.into(), known: RIGS.map(|(name, _)| name).join(", ") });
-        };
-        if !(speed > 0.0 && speed <= MAX_SPEED) {
-            return Err(Error::Speed(speed));
-        }
+    /// Its ports, log and control socket are in `folder`.
+    pub fn start(Setup { bench, cables }: Setup, folder: &Path) -> Result<Self, Error> {
         let ports = folder.join("ports");
         fs::create_dir_all(&ports).map_err(Error::io("create", &ports))?;
         let lock = lock(folder)?;
         let (stopper, stop) = stop::pair().map_err(Error::io("start the simulators in", folder))?;
         let mut simulation = Self { stopper, threads: Vec::new(), _lock: lock };
 
-        let mut seeds = Rng::with_seed(seed);
-        let rig = build(&mut seeds, seed);
-        let cables = rig.cables();
-        let shared = Arc::new(Shared::new(Bench::new(rig, speed, seeds.fork()), &folder.join("log.jsonl"))?);
+        let shared = Arc::new(Shared::new(bench, &folder.join("log.jsonl"))?);
         for cable in cables {
             let path = ports.join(cable.name);
             let line = Line::open(cable, &path, shared.clone()).map_err(Error::io("create the port", &path))?;
@@ -134,7 +115,8 @@ fn keep_time(shared: &Shared, stop: &Stop) {
     // This thread takes the bench's lock, so the lines would inherit any delay that it suffers.
     ask_for_real_time();
     loop {
-        let wake = stop.sleep(TICK);
+        let tick = if shared.bench().is_timing() { TICK } else { IDLE_TICK };
+        let wake = stop.sleep(tick);
         shared.write_log();
         if wake == Wake::Stopped {
             return;
@@ -156,9 +138,17 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
+    use crate::site;
+
+    fn setup(rig: &str, speed: f64) -> Result<Setup, site::Error> {
+        let mut texts = site::example::texts_of("cvd-furnace");
+        let simulation = format!("[simulation]\nrig = '{rig}'\nspeed = {}\nseed = 1", toml::Value::from(speed));
+        texts.insert(site::MAIN_FILE.into(), format!("{}{simulation}", texts[site::MAIN_FILE]).into());
+        Setup::load(&mut site::Files::from_texts("site".as_ref(), texts))
+    }
 
     fn start(folder: &Path) -> Result<Simulation, Error> {
-        Simulation::start("cvd-furnace", folder, 1.0, 1)
+        Simulation::start(setup("cvd-furnace", 1.0).unwrap(), folder)
     }
 
     /// Opens the port afresh, as a restarted daemon would.
@@ -205,7 +195,7 @@ mod tests {
             ("iv-bench", "meter", "*RST\r*CLS\n*IDN?\r\n", "KEITHLEY INSTRUMENTS INC.,MODEL 2000"),
         ] {
             let folder = tempfile::tempdir().unwrap();
-            let _simulation = Simulation::start(rig, folder.path(), MAX_SPEED, 1).unwrap();
+            let _simulation = Simulation::start(setup(rig, 120.0).unwrap(), folder.path()).unwrap();
             assert_eq!(exchange(folder.path(), line, request.as_bytes(), reply.len()), reply.as_bytes());
         }
     }
@@ -224,10 +214,18 @@ mod tests {
 
     #[test]
     fn unknown_rigs_and_impossible_speeds_are_refused() {
-        let folder = tempfile::tempdir().unwrap();
-        assert!(matches!(Simulation::start("oven", folder.path(), 1.0, 1), Err(Error::UnknownRig { .. })));
+        assert!(setup("oven", 1.0).err().unwrap().message.contains("use one of: cvd-furnace"));
         for speed in [0.0, 121.0, f64::NAN] {
-            assert!(matches!(Simulation::start("cvd-furnace", folder.path(), speed, 1), Err(Error::Speed(_))));
+            assert!(setup("cvd-furnace", speed).err().unwrap().message.contains("speed must be from 1 to 120"));
+        }
+    }
+
+    #[test]
+    fn everything_in_an_example_rigs_state_has_a_measure() {
+        for (rig, _) in setup::RIGS {
+            let mut setup = setup(rig, 1.0).unwrap();
+            let measures = setup.measures();
+            assert_eq!(setup.bench.state().keys().find(|name| !measures.contains_key(*name)), None);
         }
     }
 }

@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
-use super::RIGS;
 use super::bench::Bench;
 use super::host::Host;
 use super::line::Cable;
+use super::setup::RIGS;
 use crate::site::driver::Value;
 
 /// Ten times the usual step, which the furnace's loop can still follow.

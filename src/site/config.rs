@@ -56,12 +56,16 @@ pub struct FileNames {
     pub profile: String,
     pub catalogue: Vec<String>,
     pub skills: Vec<String>,
+    /// Descriptions of instruments, which only the simulators read.
+    #[serde(default)]
+    pub simulators: Vec<String>,
 }
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Simulation {
-    pub rig: String,
+    /// An example rig whose simulators are built in.
+    pub rig: Option<String>,
     pub speed: f64,
     #[serde(default)]
     pub seed: u64,
@@ -160,7 +164,7 @@ impl Caller {
 }
 
 impl Config {
-    pub(super) fn check(&self, place: &Place) -> Result<(), Error> {
+    pub fn check(&self, place: &Place) -> Result<(), Error> {
         if let Some(simulation) = &self.simulation {
             let in_range = (1.0..=MAX_SPEED).contains(&simulation.speed);
             place

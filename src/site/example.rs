@@ -17,6 +17,8 @@ static PROFILES: Dir = include_dir!("$CARGO_MANIFEST_DIR/safety-profiles");
 
 /// The rig that `labharness demo` runs.
 pub const DEMO_RIG: &str = "cvd-furnace";
+/// An example rig has this file unless its simulators are built in.
+const SIMULATORS_FILE: &str = "simulators.toml";
 pub const DATA_KEY_FILE: &str = "data.key";
 pub const PASSWORD_FILE: &str = "broker.password";
 
@@ -81,12 +83,17 @@ fn main_file(Choices { rig, callee, speed, broker_url, callers }: &Choices) -> S
          catalogue = [\"safety-profiles/hazards.toml\"]\n\
          skills = [\"skills.toml\"]\n"
     );
+    let is_described = RIGS.contains(format!("{rig}/{SIMULATORS_FILE}"));
+    if is_described {
+        text += &format!("simulators = [\"{SIMULATORS_FILE}\"]\n");
+    }
     let mut table = |header: &str, body: String| _ = write!(text, "\n[{header}]\n{body}\n");
     if let Some(url) = broker_url {
         table("broker", format!("url = {}\npassword_file = \"{PASSWORD_FILE}\"", quoted(url)));
     }
     if let Some(speed) = speed {
-        table("simulation", format!("rig = \"{rig}\"\nspeed = {speed:?}\nconfirms_loading = true"));
+        let built_in = if is_described { String::new() } else { format!("rig = \"{rig}\"\n") };
+        table("simulation", format!("{built_in}speed = {speed:?}\nconfirms_loading = true"));
     }
     let advice = "# The web console. Add its accounts with `labharness user add NAME`; docs/console.md says more.";
     table("web", format!("{advice}\nlisten = \"{DEFAULT_LISTEN}\""));

@@ -41,7 +41,7 @@ impl Experiment {
     }
 
     fn of(site: Site, seed: u64, task: Json) -> Self {
-        let twin = Twin::of(&site.config.simulation.as_ref().unwrap().rig, seed);
+        let twin = Twin::of(site.config.simulation.as_ref().unwrap().rig.as_ref().unwrap(), seed);
         let mut lab = Lab { deferred: Some(VecDeque::new()), ..Lab::on(site) };
         lab.submit("alpha", task);
         let mut it = Self {

@@ -74,7 +74,7 @@ fn split_at_blank(command: &str) -> (&str, &str) {
 }
 
 /// Rust writes `+1.7377E0` where instruments write `+1.7377E+00`.
-fn scientific(value: f64, decimals: usize) -> String {
+pub fn scientific(value: f64, decimals: usize) -> String {
     let text = format!("{value:+.decimals$E}");
     let Some((mantissa, exponent)) = text.split_once('E') else { return text };
     format!("{mantissa}E{:+03}", exponent.parse().unwrap_or(0))

@@ -41,12 +41,13 @@ pub enum Response {
     Written,
 }
 
-/// The standard's "illegal function", "illegal data address" and "illegal data value".
+/// The standard's "illegal function", "illegal data address", "illegal data value" and "server device failure".
 #[derive(Clone, Copy, Debug)]
 pub enum Exception {
     Function = 1,
     Address = 2,
     Value = 3,
+    Failure = 4,
 }
 
 /// Answers `frame` as `unit`, keeping silent on a bad CRC, another unit's frame or a broadcast.

@@ -24,7 +24,7 @@ use super::device::spectrometer::Spectrometer;
 use super::faults::Faults;
 use super::line::{Cable, Framing};
 use super::panel::Panel;
-use super::rig::Rig;
+use super::rig::{Measure, Rig};
 
 const FURNACE: Cable = Cable { name: "furnace", baud: 9600, framing: Framing::ModbusRtu };
 const GAS: Cable = Cable { name: "gas", baud: 19_200, framing: Framing::Text(b"\r") };
@@ -191,7 +191,7 @@ impl Rig for FurnaceRig {
         self.sense(faults);
     }
 
-    fn truth(&self) -> Vec<(&'static str, f64)> {
+    fn truth(&self) -> Vec<(&str, f64)> {
         vec![
             ("temperature", self.furnace.temperature_c()),
             ("heater_power", self.furnace.power()),
@@ -199,5 +199,18 @@ impl Rig for FurnaceRig {
             ("hydrogen_flow", self.hydrogen.flow_sccm()),
             ("layers", self.film.layers()),
         ]
+    }
+
+    fn measures(&self) -> Vec<(String, Measure)> {
+        Measure::table(&[
+            ("°C", &["furnace.temperature", "furnace.setpoint", "tube.temperature", "true.temperature"]),
+            ("°C/min", &["furnace.ramp_rate"]),
+            ("sccm", &["argon.setpoint", "argon.flow", "true.argon_flow"]),
+            ("sccm", &["hydrogen.setpoint", "hydrogen.flow", "true.hydrogen_flow"]),
+            ("mbar", &["gauge.pressure"]),
+            ("%LEL", &["gas_detector.level", "cabinet_detector.level"]),
+            ("m/s", &["exhaust.speed"]),
+            ("", &["true.heater_power", "true.layers"]),
+        ])
     }
 }

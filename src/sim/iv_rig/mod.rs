@@ -16,7 +16,7 @@ use super::device::rigol::Rigol;
 use super::faults::Faults;
 use super::line::{Cable, Framing};
 use super::panel::Panel;
-use super::rig::Rig;
+use super::rig::{Measure, Rig};
 
 const SUPPLY: Cable = Cable { name: "supply", baud: 9600, framing: Framing::Text(b"\n") };
 const METER: Cable = Cable { name: "meter", baud: 9600, framing: Framing::Text(b"\r\n") };
@@ -86,11 +86,19 @@ impl Rig for IvRig {
         self.sense(faults);
     }
 
-    fn truth(&self) -> Vec<(&'static str, f64)> {
+    fn truth(&self) -> Vec<(&str, f64)> {
         vec![
             ("sample_voltage", self.meter.input_volts),
             ("sample_current", self.supply.terminals.amps),
             ("sample_temperature", self.sample.temperature_c()),
         ]
+    }
+
+    fn measures(&self) -> Vec<(String, Measure)> {
+        Measure::table(&[
+            ("V", &["supply.voltage_setpoint", "supply.voltage", "meter.voltage", "true.sample_voltage"]),
+            ("A", &["supply.current_limit", "supply.current", "true.sample_current"]),
+            ("°C", &["true.sample_temperature"]),
+        ])
     }
 }

@@ -23,6 +23,7 @@ use super::tap::Sender;
 
 const UNASKED_PERIOD: Duration = Duration::from_secs(1);
 
+#[derive(Clone)]
 pub struct Cable {
     pub name: &'static str,
     pub baud: u32,

@@ -19,7 +19,7 @@ use super::device::relay_board::RelayBoard;
 use super::faults::Faults;
 use super::line::{Cable, Framing};
 use super::panel::Panel;
-use super::rig::Rig;
+use super::rig::{Measure, Rig};
 use super::signal::lag;
 
 const BATH: Cable = Cable { name: "bath", baud: 4800, framing: Framing::Text(b"\r") };
@@ -140,12 +140,24 @@ impl Rig for WetRig {
         self.sense(faults);
     }
 
-    fn truth(&self) -> Vec<(&'static str, f64)> {
+    fn truth(&self) -> Vec<(&str, f64)> {
         vec![
             ("bath_temperature", self.bath.temperature_c()),
             ("plate_temperature", self.plate.temperature_c()),
             ("heater_power", self.plate.power()),
             ("dispensed", self.dispensed_ml),
         ]
+    }
+
+    fn measures(&self) -> Vec<(String, Measure)> {
+        Measure::table(&[
+            ("°C", &["bath.temperature", "bath.setpoint", "true.bath_temperature"]),
+            ("°C", &["plate.temperature", "plate.setpoint", "surface.temperature", "true.plate_temperature"]),
+            ("rpm", &["stirrer.speed", "stirrer.setpoint"]),
+            ("mL", &["pump.volume", "pump.dose", "true.dispensed"]),
+            ("mL/min", &["pump.rate"]),
+            ("g", &["balance.mass", "balance.tare"]),
+            ("", &["true.heater_power"]),
+        ])
     }
 }
