@@ -1,17 +1,14 @@
 //! What a process has used so far.
 
-#![allow(dead_code, reason = "each benchmark uses some of it")]
-
 use std::fs;
 use std::time::Duration;
 
+use nix::time::ClockId;
 use nix::unistd::Pid;
 
 /// In user and system mode, over all its threads.
 pub fn cpu_time(process: Pid) -> Duration {
-    let stat = fs::read_to_string(format!("/proc/{process}/stat")).unwrap();
-    let ticks = stat.rsplit_once(") ").unwrap().1.split(' ').skip(11).take(2);
-    Duration::from_millis(10) * ticks.map(|ticks| ticks.parse::<u32>().unwrap()).sum::<u32>()
+    ClockId::pid_cpu_clock_id(process).and_then(ClockId::now).unwrap().into()
 }
 
 pub fn peak_mb(process: Pid) -> f64 {

@@ -73,7 +73,7 @@ def written(steps: list[dict[str, Any]], skills: dict[str, Any]) -> str:
 def main() -> None:
     labharness, cases, cache = sys.argv[1:]
     peer = Peer(Path(cache))
-    seconds: dict[str, list[float]] = {"labharness": [], "llama.cpp": []}
+    seconds: dict[str, list[float]] = {"ours": [], "theirs": []}
     rates: dict[str, list[tuple[float, float]]] = {name: [] for name in seconds}
     with tempfile.TemporaryDirectory() as scratch:
         outcomes, peak = evaluate(labharness, cases, Path(scratch, "run.json"))
@@ -82,18 +82,19 @@ def main() -> None:
             output_of(labharness, "--site", site, "init", rig, "--simulated")
             prompt = output_of(labharness, "--site", site, "plan", "--capability", capability, "--prompt", "--json")
             chat, skills = json.loads(prompt)["chat"], tomllib.loads((site / "skills.toml").read_text())["skills"]
-            rates["labharness"].append(own_rates(labharness, chat))
-            rates["llama.cpp"].append((peer.read_prompt(chat), peer.decode_rate(DECODED_TOKENS)))
+            rates["ours"].append(own_rates(labharness, chat))
+            rates["theirs"].append((peer.read_prompt(chat), peer.decode_rate(DECODED_TOKENS)))
             # The first has had to read the prompt.
             for outcome in [it for it in outcomes if it["capability"] == capability][1:]:
                 if outcome["steps"]:
-                    seconds["labharness"].append(outcome["seconds"])
-                    seconds["llama.cpp"].append(peer.write(outcome["intent"], written(outcome["steps"], skills)))
-    print(f"{len(seconds['labharness'])} plans; the model's process peaked at {peak / 1e9:.2f} GB\n")
-    print("| | Prefill, tokens/s | Decode, tokens/s | Median plan | p90 |\n|---|--:|--:|--:|--:|")
+                    seconds["ours"].append(outcome["seconds"])
+                    seconds["theirs"].append(peer.write(outcome["intent"], written(outcome["steps"], skills)))
+    figures: dict[str, object] = {"peak_gb": peak / 1e9}
     for name, times in seconds.items():
         prefill, decode = (median(kind) for kind in zip(*rates[name]))
-        print(f"| {name} | {prefill:.0f} | {decode:.1f} | {median(times):.2f} s | {quantiles(times, n=10)[-1]:.2f} s |")
+        p90_s = quantiles(times, n=10)[-1]
+        figures[name] = {"prefill": prefill, "decode": decode, "median_s": median(times), "p90_s": p90_s}
+    print(json.dumps(figures))
 
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@ use nix::pty::{self, PtyMaster};
 
 pub const BAUD: u32 = 19_200;
 /// From the end of a request to the start of its reply.
-pub const LATENCY: Duration = Duration::from_millis(5);
+const LATENCY: Duration = Duration::from_millis(5);
 /// With 8N1 framing.
 const BITS_PER_CHARACTER: f64 = 10.0;
 const GAP_CHARACTERS: f64 = 3.5;

@@ -2,12 +2,11 @@
 
 use std::time::{Duration, Instant};
 
-use crate::disk_mb;
 use crate::lab::*;
+use crate::load::disk_mb;
+use crate::page::{Row, Spread};
 
-const RESTARTS: usize = 10;
-
-pub fn measure(mut lab: Lab, stored: usize) {
+pub fn measure(mut lab: Lab, restarts: usize) -> [Row; 2] {
     let session = lab.holding(&[ARGON, heat(100.0)]);
     let recoveries = |lab: &Lab| {
         lab.caller
@@ -16,8 +15,8 @@ pub fn measure(mut lab: Lab, stored: usize) {
             .filter(|it| it["payload"]["data"]["reason"] == "recovered_from_checkpoint")
             .count()
     };
-    println!("With {stored} finished sessions in {:.0} MB, in ms from the start of the process:", disk_mb(&lab.site));
-    for _ in 0..RESTARTS {
+    let (stored_mb, mut made_safe, mut recovered) = (disk_mb(&lab.site), Vec::new(), Vec::new());
+    for _ in 0..restarts {
         let held_s = |lab: &Lab| lab.site.json(&["status"])["sessions"][0]["held_s"].as_f64().unwrap();
         let before = held_s(&lab);
         until("the hold to go on", || (held_s(&lab) > before + 360.0).then_some(()));
@@ -25,16 +24,20 @@ pub fn measure(mut lab: Lab, stored: usize) {
         let (before, writes, began) = (recoveries(&lab), lab.site.log().len(), Instant::now());
         let began_s = jiff::Timestamp::now().as_duration().as_secs_f64();
         lab.site.start_daemon();
-        let ready = began.elapsed();
         while recoveries(&lab) == before {
             std::thread::sleep(Duration::from_millis(2));
         }
-        let (recovered, first_write_s) = (began.elapsed(), lab.site.log()[writes]["t"].as_f64().unwrap() - began_s);
-        println!(
-            "  first safe command {:.0}, ready {}, recovered_from_checkpoint at the caller {}",
-            first_write_s * 1000.0,
-            ready.as_millis(),
-            recovered.as_millis()
-        );
+        recovered.push(began.elapsed());
+        made_safe.push(Duration::from_secs_f64(lab.site.log()[writes]["t"].as_f64().unwrap() - began_s));
     }
+    let [safe_ms, recovered_ms] = [made_safe, recovered].map(|times| Spread::of(times).worst());
+    [
+        Row::new(
+            format!("Restart with {stored_mb:.0} MB stored, to the first safe command, at worst"),
+            format!("{safe_ms:.0} ms"),
+        )
+        .target("under 1 s", safe_ms < 1000.0),
+        Row::new("The same, to `recovered_from_checkpoint` at the caller", format!("{recovered_ms:.0} ms"))
+            .target("under 2 s", recovered_ms < 2000.0),
+    ]
 }

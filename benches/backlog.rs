@@ -8,19 +8,31 @@ use lapin::{BasicProperties, Connection};
 use crate::lab::broker::Vhost;
 use crate::lab::caller::{Caller, declare_queue};
 use crate::lab::*;
+use crate::load::{NO_RATE_LIMIT, run_tasks};
+use crate::page::Row;
 use crate::usage::{peak_mb, resident_mb};
-use crate::{NO_RATE_LIMIT, run_tasks};
+use crate::{Benchmark, Length, restart};
+
+pub const BENCHMARK: Benchmark = Benchmark {
+    name: "backlog",
+    method: "\
+10,000 tasks run for a caller that has no queue, and then its queue is declared. The peer publishes as many persistent messages of 600 bytes to the
+same queue, and awaits each confirm, as the daemon does to keep a caller's messages in order. With those sessions stored, the daemon is then killed
+ten times in a furnace's hold, and timed from the start of its process.",
+    run,
+};
 
 /// The mean of these tasks' messages.
 const MESSAGE_BYTES: usize = 600;
 
-pub fn measure(tasks: usize) -> Lab {
+fn run(length: Length) -> Vec<Row> {
+    let tasks = length.pick(10_000, 200);
     let lab = Lab::start_on(Vhost::new(), 120, |site| site.configure(NO_RATE_LIMIT));
     let (daemon, absent) = (lab.site.daemon_id(), Caller::connect_without_a_queue(&lab.vhost, "beta"));
     let waiting = || lab.site.json(&["status"])["undelivered"]["beta"].as_u64().unwrap_or(0);
     let empty_mb = resident_mb(daemon);
     run_tasks(&lab.site, &absent, tasks);
-    let (backlog, full_mb) = (waiting(), resident_mb(daemon));
+    let backlog = waiting();
 
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
     let connection = runtime.block_on(Connection::connect(&lab.vhost.url("beta"), Default::default())).unwrap();
@@ -30,13 +42,7 @@ pub fn measure(tasks: usize) -> Lab {
     while waiting() > 0 {
         std::thread::sleep(Duration::from_millis(500));
     }
-    println!(
-        "{backlog} events drained at {:.0} a second. Memory: {empty_mb:.1} MB at the start, {full_mb:.1} with the backlog, \
-         {:.1} after it, and at most {:.1}",
-        backlog as f64 / began.elapsed().as_secs_f64(),
-        resident_mb(daemon),
-        peak_mb(daemon),
-    );
+    let (drained, peak_mb) = (backlog as f64 / began.elapsed().as_secs_f64(), peak_mb(daemon));
 
     let rate = runtime.block_on(async {
         channel.queue_purge("hcp.evt.beta".into(), Default::default()).await.unwrap();
@@ -55,6 +61,11 @@ pub fn measure(tasks: usize) -> Lab {
         }
         backlog as f64 / began.elapsed().as_secs_f64()
     });
-    println!("A bare publisher that awaits each confirm sent as many at {rate:.0} a second");
-    lab
+    let mut rows = vec![
+        Row::new(format!("Events drained a second, of {backlog}"), format!("{drained:.0}"))
+            .beside("a bare publisher", format!("{rate:.0}")),
+        Row::new("Peak memory", format!("{peak_mb:.0} MB")).beside("before the backlog", format!("{empty_mb:.0} MB")),
+    ];
+    rows.extend(restart::measure(lab, length.pick(10, 2)));
+    rows
 }

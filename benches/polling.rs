@@ -1,55 +1,49 @@
 //! Polls 32 Modbus RTU units on 8 simulated lines as fast as they allow, with the real daemon and with pymodbus.
-//!
-//! ```text
-//! cargo bench --bench polling    the figures, in about a minute
-//! cargo test --bench polling     a short run, to see that it works
-//! ```
 
-#[allow(dead_code, unused_imports, reason = "the tests use more of it")]
-#[path = "../../hil-tests/lab/mod.rs"]
-mod lab;
 mod line;
-#[path = "../usage.rs"]
-mod usage;
 
 use std::fs;
-use std::process::{Command, Stdio};
+use std::process::Stdio;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use nix::unistd::Pid;
 
-use self::lab::{Site, until};
-use self::line::{BAUD, LATENCY, Line};
-use self::usage::{cpu_time, peak_mb};
+use self::line::{BAUD, Line};
+use crate::lab::{Site, until};
+use crate::page::Row;
+use crate::usage::{cpu_time, peak_mb};
+use crate::{Benchmark, Length, script};
+
+pub const BENCHMARK: Benchmark = Benchmark {
+    name: "polling",
+    method: "\
+32 Modbus RTU units on 8 pseudo-terminals answer after 5 ms plus their frames' time at 19200 baud, and enforce the frame gap. Each client polls for
+18 s as fast as it can, reading a unit's registers in one request. The limit is the rate that baud, gap and latency allow. The peer is pymodbus's
+asynchronous client, with a task for each bus. Ten times the channels make longer replies, and so fewer polls.",
+    run,
+};
 
 const BUSES: usize = 8;
 const UNITS_PER_BUS: u8 = 4;
-const UNITS: usize = BUSES * UNITS_PER_BUS as usize;
 /// Of each unit. A channel is one register, and a poll reads all of a unit's in one request.
 const CHANNELS: u16 = 4;
 
-fn main() {
-    let is_benchmark = std::env::args().any(|argument| argument == "--bench");
-    let length = Duration::from_secs(if is_benchmark { 18 } else { 2 });
+fn run(length: Length) -> Vec<Row> {
+    let length = Duration::from_secs(length.pick(18, 2));
     let (ours, theirs, tenfold) = (daemon(CHANNELS, length), pymodbus(CHANNELS, length), daemon(10 * CHANNELS, length));
-
-    println!("{UNITS} units on {BUSES} buses at {BAUD} baud, each answering after {LATENCY:?}, for {length:?}\n");
-    println!("| Client | Channels | Polls a second | Share of the lines' limit | CPU, of one core | Peak memory |");
-    println!("|---|--:|--:|--:|--:|--:|");
-    for (client, figures) in [("labharness", &ours), ("pymodbus", &theirs), ("labharness", &tenfold)] {
-        let Figures { channels, polls_per_second, share, cores, peak_mb } = figures;
-        let (share, cpu) = (100.0 * share, 100.0 * cores);
-        println!("| {client} | {channels} | {polls_per_second:.1} | {share:.1} % | {cpu:.1} % | {peak_mb:.1} MB |");
-    }
-    println!("\nThe daemon reaches {:.1} % of the limit (target: at least 90 %).", 100.0 * ours.share);
-    println!(
-        "Ten times the channels take {:.1} times the CPU ({:.1} times for each poll) and {:.1} times the memory \
-         (target: at most 10).",
-        tenfold.cores / ours.cores,
-        (tenfold.cores / tenfold.polls_per_second) / (ours.cores / ours.polls_per_second),
-        tenfold.peak_mb / ours.peak_mb
-    );
+    let rate = |it: &Figures| format!("{:.0} a second, {:.1} % of the limit", it.polls_per_second, 100.0 * it.share);
+    let cost = |it: &Figures| format!("{:.1} %, {:.0} MB", 100.0 * it.cores, it.peak_mb);
+    let cpu = (tenfold.cores / tenfold.polls_per_second) / (ours.cores / ours.polls_per_second);
+    let memory = tenfold.peak_mb / ours.peak_mb;
+    vec![
+        Row::new("Polls of 128 channels", rate(&ours))
+            .beside("pymodbus", rate(&theirs))
+            .target("at least 90 %", ours.share >= 0.9),
+        Row::new("Their CPU and peak memory", cost(&ours)).beside("pymodbus", cost(&theirs)),
+        Row::new("With 1,280 channels: CPU for each poll, and memory", format!("{cpu:.1} and {memory:.1} times"))
+            .target("at most 10", cpu.max(memory) <= 10.0),
+    ]
 }
 
 fn daemon(channels: u16, length: Duration) -> Figures {
@@ -92,8 +86,8 @@ fn site(lines: &[Line], channels: u16) -> Site {
 
 fn pymodbus(channels: u16, length: Duration) -> Figures {
     let lines = [(); BUSES].map(|()| Line::open());
-    let mut client = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/venv"))
-        .args(["python", concat!(env!("CARGO_MANIFEST_DIR"), "/benches/polling/poll.py")])
+    let mut client = script("scripts/venv")
+        .args(["python", "benches/polling/poll.py"])
         .args([BAUD, UNITS_PER_BUS.into(), channels.into()].map(|number| number.to_string()))
         .args(lines.iter().map(|line| &line.port))
         .stdin(Stdio::null())
@@ -110,7 +104,6 @@ fn pymodbus(channels: u16, length: Duration) -> Figures {
 }
 
 struct Figures {
-    channels: usize,
     polls_per_second: f64,
     /// Of the rate that the baud rate, the gap between frames and the devices' latency allow.
     share: f64,
@@ -130,7 +123,6 @@ impl Figures {
 
         let polls_per_second = polls as f64 / elapsed.as_secs_f64();
         Self {
-            channels: UNITS * usize::from(channels),
             polls_per_second,
             share: polls_per_second * line::cycle(channels).as_secs_f64() / BUSES as f64,
             cores: cpu.div_duration_f64(elapsed),

@@ -10,7 +10,24 @@ use serde::Deserialize;
 use serde_json::json;
 
 use crate::lab::{self, Site, until};
-use crate::usage::{cpu_time, peak_mb};
+use crate::page::{Row, Spread};
+use crate::usage::cpu_time;
+use crate::{Benchmark, Length};
+
+pub const IDLE: Benchmark = Benchmark {
+    name: "trips",
+    method: "\
+The gas detector is forced past its limit at a random moment, and the rig reset, until 1,000 trips' safe commands have found their bus idle. A poll that
+begins on that bus just as the reply arrives must end first, which takes up to 30 ms. Times are taken at the simulators' ends of the cables. The peer is one
+real-time thread on the same ports, which reads the detector and writes the command.",
+    run: |length| measure(length, false),
+};
+
+pub const LOADED: Benchmark = Benchmark {
+    name: "trips-loaded",
+    method: "The same, while the model plans without a break on every core.",
+    run: |length| measure(length, true),
+};
 
 /// The first step's commands: hydrogen's setpoint to zero, and its valve shut.
 const SAFE_COMMANDS: [(&str, &str); 2] = [("gas", "4253302e30300d"), ("relays", "010500020000")];
@@ -31,12 +48,13 @@ struct Frame {
 #[derive(Default)]
 struct Times {
     /// From the offending reply's last byte to the safe command's first, on a bus that was idle.
-    reaction_ms: Vec<f64>,
+    reactions: Vec<Duration>,
     /// From the fault to the first safe command on any bus.
-    response_ms: Vec<f64>,
+    responses: Vec<Duration>,
 }
 
-pub fn measure(count: usize, is_loaded: bool) {
+fn measure(length: Length, is_loaded: bool) -> Vec<Row> {
+    let count = length.pick(1000, 20);
     let mut site = Site::simulated(1, &[]);
     let bounds = site.json(&["check"])["response_bounds"].take();
     let bound = bounds.as_array().unwrap().iter().find(|bound| bound["name"] == "gas_at_furnace").unwrap();
@@ -44,31 +62,28 @@ pub fn measure(count: usize, is_loaded: bool) {
     site.sim(json!({"op": "tap", "on": true}));
     let load = is_loaded.then(|| Load::start(&site));
 
-    let mut bare = bare_loop(&site, count);
+    let bare = bare_loop(&site, count);
     site.start_daemon();
     let (mut guard, mut random) = (Times::default(), fastrand::Rng::with_seed(1));
-    while guard.reaction_ms.len() < count {
+    while guard.reactions.len() < count {
         // So that faults fall evenly over the polls of every bus.
         std::thread::sleep(Duration::from_micros(random.u64(..100_000)));
         trip(&site, &SAFE_COMMANDS, &mut guard, || ());
         site.ok(&["reset"]);
     }
 
-    println!(
-        "| {} | Trips | p50 | p99 | Worst |\n|---|---|---|---|---|",
-        if is_loaded { "Under load" } else { "Idle" }
-    );
-    row("Reply to safe command", &mut guard.reaction_ms);
-    row("The same, by a bare loop", &mut bare.reaction_ms);
-    row(&format!("Fault to safe command (bound: {} ms)", bound["response_ms"]), &mut guard.response_ms);
-    println!("Real-time priority: {}", !site.read("run.log").contains("no real-time priority"));
-    load.into_iter().for_each(Load::finish);
-}
-
-fn row(name: &str, times_ms: &mut [f64]) {
-    times_ms.sort_by(f64::total_cmp);
-    let at = |share: f64| times_ms[(times_ms.len() as f64 * share).ceil() as usize - 1];
-    println!("| {name} | {} | {:.2} ms | {:.2} ms | {:.2} ms |", times_ms.len(), at(0.5), at(0.99), at(1.0));
+    let (reactions, responses) = (Spread::of(guard.reactions), Spread::of(guard.responses));
+    let (limit_ms, bound_ms) = (if is_loaded { 5.0 } else { 1.0 }, bound["response_ms"].as_f64().unwrap());
+    let priority =
+        if site.read("run.log").contains("no real-time priority") { ", without real-time priority" } else { "" };
+    let load = load.map(|load| format!(", with the model on {:.1} cores", load.finish())).unwrap_or_default();
+    vec![
+        Row::new(format!("An offending reply's last byte to the safe command's first{priority}{load}"), &reactions)
+            .beside("a bare loop", Spread::of(bare.reactions))
+            .target(format!("p99 under {limit_ms} ms"), reactions.at(0.99) < limit_ms),
+        Row::new("The physical fault to the first safe command", &responses)
+            .target(format!("within the {bound_ms} ms that `check` prints"), responses.worst() <= bound_ms),
+    ]
 }
 
 fn trip(site: &Site, commands: &[(&str, &str)], times: &mut Times, respond: impl FnOnce()) {
@@ -103,8 +118,8 @@ fn trip(site: &Site, commands: &[(&str, &str)], times: &mut Times, respond: impl
             .is_none_or(|last| last.from == "device" && last.last_ns + gap_ns < reply_ns)
     };
     let on_idle_bus = commands.iter().zip(&sent_ns).find(|((line, _), _)| was_idle(line));
-    times.reaction_ms.extend(on_idle_bus.map(|(_, sent_ns)| (sent_ns - reply_ns) as f64 / 1e6));
-    times.response_ms.push((sent_ns.iter().min().unwrap() - fault_ns) as f64 / 1e6);
+    times.reactions.extend(on_idle_bus.map(|(_, sent_ns)| Duration::from_nanos(sent_ns - reply_ns)));
+    times.responses.push(Duration::from_nanos(sent_ns.iter().min().unwrap() - fault_ns));
 }
 
 /// The peer: one real-time thread that reads the detector and writes the command, with nothing in between.
@@ -148,6 +163,7 @@ struct Load {
 
 impl Load {
     fn start(site: &Site) -> Self {
+        site.ok(&["model", "pull"]);
         let mut planner = site
             .command(&["plan", "--capability", "furnace-process"])
             .stdin(Stdio::piped())
@@ -165,12 +181,10 @@ impl Load {
         Self { planner, model, began: (Instant::now(), cpu_time(model)) }
     }
 
-    fn finish(mut self) {
-        let (cpu, peak_mb) = (cpu_time(self.model), peak_mb(self.model));
-        println!(
-            "The model used {:.2} cores, and at most {peak_mb:.0} MB",
-            (cpu - self.began.1).div_duration_f64(self.began.0.elapsed())
-        );
+    /// How many cores the model has used.
+    fn finish(mut self) -> f64 {
+        let cores = (cpu_time(self.model) - self.began.1).div_duration_f64(self.began.0.elapsed());
         self.planner.kill().and_then(|()| self.planner.wait()).unwrap();
+        cores
     }
 }

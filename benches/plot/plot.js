@@ -1,10 +1,8 @@
-// Measures how long a 72-hour run's plots take to open in the browser, from the tap to the frame that shows them.
-//
-//   scripts/page install && cargo build --release && node benches/console/plot.js target/release/labharness
+// Prints how many milliseconds a 72-hour run's plots take to open in the browser: plot.js LABHARNESS
 
 import { execFileSync, spawn } from "node:child_process";
 import { once } from "node:events";
-import { mkdtempSync, readFileSync, readdirSync, rmSync, statSync, writeFileSync } from "node:fs";
+import { mkdtempSync, readFileSync, readdirSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { launch, logIn } from "../../hil-tests/web/chromium.js";
@@ -42,22 +40,19 @@ function makeLongRun() {
     return `${new Date(began + second * 1000).toISOString()},${second}.0,${noisy}\n`;
   };
   writeFileSync(file, `${header}\n${Array.from({ length: ROWS }, row).join("")}`);
-  console.log(`${ROWS} rows of ${cells.length} channels, ${(statSync(file).size / 1e6).toFixed(0)} MB`);
 }
 
 async function open(page) {
   await page.getByRole("link", { name: "History" }).click();
   return page.getByRole("link", { name: "Plot and files" }).evaluate(async (link) => {
     const [began, frame] = [performance.now(), () => new Promise(requestAnimationFrame)];
-    performance.clearResourceTimings();
     link.click();
     while (!document.querySelector(".legend .value")?.textContent.includes("°C")) {
       if (document.querySelector("main .bad")) throw new Error(document.querySelector("main .bad").textContent);
       await frame();
     }
     await frame();
-    const { duration } = performance.getEntriesByType("resource").findLast((it) => it.name.endsWith("/plot"));
-    return `opened in ${Math.round(performance.now() - began)} ms, of which ${Math.round(duration)} ms was the request`;
+    return performance.now() - began;
   });
 }
 
@@ -69,7 +64,9 @@ try {
   makeLongRun();
   const { browser, page } = await launch(JSON.parse(run(["status", "--json"])).web.url);
   await logIn(page, "operator", PASSWORD);
-  for (let opening = 0; opening < OPENINGS; opening++) console.log(await open(page));
+  const times = [];
+  while (times.length < OPENINGS) times.push(await open(page));
+  console.log(JSON.stringify(times));
   await browser.close();
 } finally {
   for (const child of started) if (child.kill()) await once(child, "exit");

@@ -1,0 +1,97 @@
+//! Measures the real binary, each time beside a peer where there is one, and prints `docs/performance.md`.
+//! `scripts/bench` runs it.
+
+mod abort;
+mod accept;
+mod backlog;
+mod client;
+mod fleet;
+mod footprint;
+#[allow(dead_code, unused_imports, reason = "the tests use more of it")]
+#[path = "../hil-tests/lab/mod.rs"]
+mod lab;
+mod load;
+mod meter;
+mod page;
+mod planning;
+mod plot;
+mod polling;
+mod restart;
+mod retention;
+mod soak;
+mod step;
+mod trips;
+mod usage;
+
+use std::process::{Command, ExitCode};
+
+use self::page::Row;
+
+const ALL: [Benchmark; 13] = [
+    accept::BENCHMARK,
+    step::BENCHMARK,
+    abort::BENCHMARK,
+    fleet::BENCHMARK,
+    footprint::BENCHMARK,
+    trips::IDLE,
+    trips::LOADED,
+    soak::BENCHMARK,
+    polling::BENCHMARK,
+    backlog::BENCHMARK,
+    retention::BENCHMARK,
+    plot::BENCHMARK,
+    planning::BENCHMARK,
+];
+
+pub struct Benchmark {
+    name: &'static str,
+    /// In Markdown, for a run at full length.
+    method: &'static str,
+    run: fn(Length) -> Vec<Row>,
+}
+
+#[derive(Clone, Copy)]
+pub enum Length {
+    Full,
+    Brief,
+}
+
+impl Length {
+    fn pick<T>(self, full: T, brief: T) -> T {
+        if matches!(self, Self::Full) { full } else { brief }
+    }
+}
+
+fn main() -> ExitCode {
+    let (flags, names): (Vec<_>, Vec<_>) = std::env::args().skip(1).partition(|word| word.starts_with("--"));
+    let length = if flags.iter().any(|flag| flag == "--brief") { Length::Brief } else { Length::Full };
+    if let Some(unknown) = names.iter().find(|name| ALL.iter().all(|benchmark| benchmark.name != **name)) {
+        eprintln!("there is no benchmark `{unknown}`; give any of: {}", ALL.map(|it| it.name).join(", "));
+        return ExitCode::FAILURE;
+    }
+    let chosen = ALL.iter().filter(|benchmark| names.is_empty() || names.iter().any(|name| name == benchmark.name));
+    let results = chosen.map(|benchmark| {
+        eprintln!("Running {}", benchmark.name);
+        let rows = (benchmark.run)(length);
+        rows.iter().for_each(|row| eprintln!("{row}"));
+        (benchmark, rows)
+    });
+    print!("{}", page::write(&results.collect::<Vec<_>>(), length));
+    ExitCode::SUCCESS
+}
+
+/// A command that runs in the checkout.
+fn script(program: &str) -> Command {
+    let mut command = Command::new(if program.contains('/') {
+        [env!("CARGO_MANIFEST_DIR"), program].join("/")
+    } else {
+        program.into()
+    });
+    command.current_dir(env!("CARGO_MANIFEST_DIR"));
+    command
+}
+
+/// Runs a script that prints its figures as JSON.
+fn figures_of<T: serde::de::DeserializeOwned>(script: &mut Command) -> T {
+    serde_json::from_str(&lab::broker::succeed(script)).unwrap()
+}
