@@ -71,17 +71,19 @@ impl Client {
         serde_json::from_slice(&delivery.data).unwrap()
     }
 
-    /// Reads the rest of a session, which must be the only one and complete with no gap in its events.
-    pub async fn see_through(&mut self) {
-        for sequence in 1.. {
-            let mut event = self.receive().await;
-            while event["type"] != "event" {
-                assert!(event["type"] != "task_rejected" && event["type"] != "task_failed", "{event}");
-                event = self.receive().await;
+    /// Reads the rest of a session, which must be the only one and complete with no gap in its events. Gives the last.
+    pub async fn see_through(&mut self) -> Value {
+        let mut sequence = 0;
+        loop {
+            let message = self.receive().await;
+            assert!(message["type"] != "task_rejected" && message["type"] != "task_failed", "{message}");
+            if message["type"] == "event" {
+                sequence += 1;
+                assert_eq!(message["payload"]["sequence"], sequence);
             }
-            assert_eq!(event["payload"]["sequence"], sequence);
-            if event["payload"]["event_type"] == "session_closed" {
-                return assert_eq!(event["payload"]["data"]["final_state"], "COMPLETED");
+            if message["payload"]["event_type"] == "session_closed" {
+                assert_eq!(message["payload"]["data"]["final_state"], "COMPLETED");
+                return message;
             }
         }
     }

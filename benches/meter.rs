@@ -22,7 +22,7 @@ channels.signal = { unit = "V", read = { send = "S?", reply = "{value}" } }
 "#;
 const PROFILE: &str = r#"
 stale_after = "30 s"
-outputs."meter.level" = { risk = "R2", min = "0 V", max = "10 V" }
+outputs."meter.level" = { risk = "R2", min = "0 V", max = "10 V", keeps = true }
 "#;
 const SKILLS: &str = r#"
 skills.read = { description = "Read", steps = [{ read = "meter.signal", as = "signal" }] }
