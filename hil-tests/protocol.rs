@@ -1,5 +1,6 @@
 //! HCP on a real broker.
 
+use nix::sys::signal::Signal;
 use serde_json::json;
 
 use crate::lab::broker::Vhost;
@@ -82,4 +83,34 @@ fn the_link_comes_back_by_itself_and_the_bench_never_notices() {
     lab.caller.result(&session, "ABORTED");
     assert!(lab.site.read("run.log").contains("no link for commands"));
     assert_eq!(lab.site.written("heater.contactor"), [0.0, 1.0, 0.0]);
+}
+
+#[test]
+fn an_abort_passes_a_backlog_and_a_backlog_too_large_to_hold_keeps_its_order() {
+    let lab = Lab::start();
+    let session = lab.holding(&[]);
+    let unknown = |padding: usize| json!({"capability": "unknown", "intent": "x".repeat(padding + 1), "inputs": {}});
+    // They wait at the broker while the daemon is frozen.
+    let queue_up = |count, padding, last: &dyn Fn()| {
+        lab.site.signal_daemon(Signal::SIGSTOP);
+        let sent: Vec<_> = (0..count).map(|_| lab.caller.submit(&unknown(padding))).collect();
+        last();
+        lab.site.signal_daemon(Signal::SIGCONT);
+        until("the last answer", || lab.caller.answer_to(&sent[count - 1]));
+        sent
+    };
+
+    queue_up(200, 0, &|| lab.caller.abort(&session));
+    lab.caller.result(&session, "ABORTED");
+    let audit = lab.site.read("state/audit.jsonl");
+    assert!(audit.find(r#""event":"aborted""#).unwrap() < audit.rfind(r#""event":"submitted""#).unwrap());
+
+    let sent = queue_up(100, 200_000, &|| ());
+    let mut answered: Vec<_> = lab.caller.received().iter().map(|it| it["payload"]["in_reply_to"].clone()).collect();
+    answered.retain(|id| sent.contains(id));
+    assert_eq!(answered, sent);
+    until("a second subscription", || {
+        (lab.site.read("run.log").matches("receiving commands").count() > 1).then_some(())
+    });
+    assert_eq!(lab.site.json(&["status"])["broker"], "connected");
 }

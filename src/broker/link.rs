@@ -6,7 +6,7 @@ use futures_lite::StreamExt;
 use lapin::options::*;
 use lapin::protocol::AMQPSoftError;
 use lapin::types::{AMQPValue, FieldTable, ShortString};
-use lapin::{BasicProperties, Channel, Confirmation, Connection, ConnectionProperties, Consumer, Event, ExchangeKind};
+use lapin::{BasicProperties, Channel, Confirmation, Connection, ConnectionProperties, Event, ExchangeKind};
 
 use super::topology::{EXCHANGES, Subscription};
 use super::{Address, Error};
@@ -14,7 +14,6 @@ use crate::hcp::Envelope;
 use crate::site::broker::{BrokerUrl, QueueType};
 
 pub const PATIENCE: Duration = Duration::from_secs(15);
-const PREFETCH: u16 = 32;
 /// How soon an end that lapin doesn't announce is noticed.
 const INSPECTION: Duration = Duration::from_secs(1);
 
@@ -106,14 +105,6 @@ impl Link {
         let (exchange, key) = (to.exchange.into(), to.key.as_str().into());
         self.in_time(channel.queue_bind(queue(), exchange, key, QueueBindOptions::default(), none())).await?;
         Ok((channel, found))
-    }
-
-    /// Declares the queue, binds it and consumes from it: alone, if it is of a type that allows that.
-    pub async fn subscribe(&self, to: &Subscription, queue_type: QueueType) -> Result<Consumer, Error> {
-        let (channel, _) = self.declare(to, queue_type).await?;
-        self.in_time(channel.basic_qos(PREFETCH, BasicQosOptions::default())).await?;
-        let options = BasicConsumeOptions { exclusive: queue_type == QueueType::Classic, ..Default::default() };
-        self.in_time(channel.basic_consume(to.queue.as_str().into(), "".into(), options, FieldTable::default())).await
     }
 
     /// Holds an exclusive queue for as long as the connection lasts. False if another connection has it.

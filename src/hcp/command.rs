@@ -88,11 +88,15 @@ pub struct ExpectedOutput {
 }
 
 impl Command {
+    pub fn is_abort(body: &[u8]) -> bool {
+        type_of(body).is_some_and(|kind| kind == "abort")
+    }
+
     pub fn parse(body: &[u8]) -> Result<Self, Unanswerable> {
         if body.len() > MAX_MESSAGE_BYTES {
             return Err(Unanswerable(format!("its {} bytes are over the limit of {MAX_MESSAGE_BYTES}", body.len())));
         }
-        let json = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
+        let json = without_bom(body);
         let envelope: Value = serde_json::from_slice(json).map_err(|e| Unanswerable(format!("it isn't JSON: {e}")))?;
         let optional = |pointer| envelope.pointer(pointer).and_then(Value::as_str);
         let text = |pointer| optional(pointer).ok_or_else(|| Unanswerable(format!("it has no text at {pointer}")));
@@ -151,6 +155,20 @@ pub(super) fn check_version(envelope: &Value) -> Result<(), Rejection> {
         _ => Err(Rejection::new(ReasonCode::UnsupportedVersion, "this callee speaks HCP 1.x")
             .suggesting("set hcp_version to \"1.0\"")),
     }
+}
+
+/// Looks no further than the type, and only at a message that is small enough to look at quickly.
+pub(super) fn type_of(body: &[u8]) -> Option<String> {
+    #[derive(Deserialize)]
+    struct Typed {
+        r#type: String,
+    }
+    let small = (body.len() <= MAX_SUBMISSION_BYTES).then(|| without_bom(body))?;
+    serde_json::from_slice(small).ok().map(|Typed { r#type }| r#type)
+}
+
+pub(super) fn without_bom(body: &[u8]) -> &[u8] {
+    body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body)
 }
 
 /// HCP's times are UTC, so one without an offset is taken as that.

@@ -8,6 +8,7 @@ use serde_json::Value;
 use sha2::{Digest, Sha256};
 use uuid::Uuid;
 
+use super::command::{type_of, without_bom};
 use super::{Artifact, PeerId, Rejection};
 
 pub const CAPABILITIES_REQUEST: &str = "capabilities_request";
@@ -44,16 +45,11 @@ pub struct Stretch {
 impl Enquiry {
     /// `None` for any other message.
     pub fn parse(body: &[u8]) -> Option<Self> {
-        #[derive(Deserialize)]
-        struct Head {
-            r#type: String,
-        }
-        let json = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
-        let head: Head = serde_json::from_slice(Some(json).filter(|json| json.len() <= MAX_ENQUIRY_BYTES)?).ok()?;
-        if ![CAPABILITIES_REQUEST, ARTIFACT_REQUEST].contains(&head.r#type.as_str()) {
+        let kind = type_of(Some(body).filter(|body| body.len() <= MAX_ENQUIRY_BYTES)?)?;
+        if ![CAPABILITIES_REQUEST, ARTIFACT_REQUEST].contains(&kind.as_str()) {
             return None;
         }
-        let envelope: Value = serde_json::from_slice(json).ok()?;
+        let envelope: Value = serde_json::from_slice(without_bom(body)).ok()?;
         let message_id = envelope["message_id"].as_str().filter(|id| (1..=255).contains(&id.len()))?.into();
         Some(Self { message_id, caller: envelope["payload"]["caller_id"].as_str()?.parse().ok()?, envelope })
     }

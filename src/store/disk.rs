@@ -146,7 +146,7 @@ impl Medium for Disk {
 
     fn sync(&mut self) -> Result<(), Error> {
         self.db.flush().map_err(|fault| blame(&self.folder, fault))?;
-        self.log.sync_all().map_err(Error::at(&self.folder))?;
+        self.log.sync_data().map_err(Error::at(&self.folder))?;
         self.witness.write_all_at(&self.batches.to_be_bytes(), 0).map_err(Error::at(&self.folder))
     }
 }
