@@ -1,11 +1,9 @@
 //! `labharness user`: the web console's accounts. It edits their file, so it needs no daemon.
 
 use std::io::{self, IsTerminal};
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use anyhow::{Context, bail, ensure};
-use nix::unistd::{Gid, Uid, setgid, setgroups, setuid};
 use serde_json::json;
 
 use super::output::{Output, table};
@@ -83,12 +81,7 @@ fn new_password(name: &Name) -> anyhow::Result<Password> {
 
 /// A private file of root's would be closed to the daemon, and root mustn't follow links that another user can plant.
 fn become_owner(folder: &Path, state: &StateFolder) -> anyhow::Result<()> {
-    let owned = state.path("").metadata().or_else(|_| folder.metadata())?;
-    if Uid::effective().is_root() && owned.uid() != 0 {
-        setgroups(&[])
-            .and_then(|()| setgid(Gid::from_raw(owned.gid())))
-            .and_then(|()| setuid(Uid::from_raw(owned.uid())))
-            .context("can't act as the owner of the state folder")?;
-    }
+    let owned = if state.path("").exists() { state.path("") } else { folder.into() };
+    crate::owner::assume(&owned).context("can't act as the owner of the state folder")?;
     state.check_owner()
 }
