@@ -1,4 +1,4 @@
-//! Plays arbitrary bytes as an instrument's replies, for the property tests and for `fuzz/`.
+//! Plays arbitrary bytes as an instrument's replies, for the property tests and for `.fuzz/`.
 //!
 //! An input is a byte that picks an example of a shipped driver, a byte that picks a [`Framing`],
 //! and then the reply to each request in turn, behind a byte with its length.

@@ -1,4 +1,4 @@
-//! Loads a shipped rig with arbitrary bytes in place of one file, for the property tests and for `fuzz/`.
+//! Loads a shipped rig with arbitrary bytes in place of one file, for the property tests and for `.fuzz/`.
 //!
 //! An input is a byte that picks the file, and then the file's bytes.
 

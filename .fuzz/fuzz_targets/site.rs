@@ -1,4 +1,4 @@
-//! Arbitrary files in the shipped rigs: `cargo +nightly fuzz run site --sanitizer none`.
+//! Arbitrary files in the shipped rigs: `cargo +nightly fuzz run --fuzz-dir .fuzz site --sanitizer none`.
 
 #![no_main]
 

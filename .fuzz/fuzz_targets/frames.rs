@@ -1,4 +1,4 @@
-//! Arbitrary replies to the shipped drivers: `cargo +nightly fuzz run frames --sanitizer none`.
+//! Arbitrary replies to the shipped drivers: `cargo +nightly fuzz run --fuzz-dir .fuzz frames --sanitizer none`.
 
 #![no_main]
 
