@@ -27,6 +27,7 @@ use indexmap::IndexMap;
 
 pub use self::latch::{Latch, LatchFile, Trip};
 pub use self::thread::Guard;
+pub use crate::rules::Doubt;
 use crate::rules::{Readings, Refusal};
 use crate::site::driver::Value;
 

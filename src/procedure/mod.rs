@@ -35,6 +35,7 @@ pub use self::run::{Need, Run};
 pub use self::tally::Account;
 pub use self::tool::ToolCall;
 use crate::analysis::Analysis;
+pub use crate::analysis::search::Move;
 use crate::site::expr::Expr;
 
 /// A plan with every skill expanded and every value known.

@@ -18,6 +18,7 @@ mod intake;
 mod load;
 mod moment;
 mod operator;
+mod outlook;
 mod pace;
 pub mod plot;
 mod question;
@@ -50,6 +51,7 @@ use self::load::Rates;
 pub use self::load::Room;
 pub use self::moment::Moment;
 pub use self::operator::{MIN_ID_LENGTH, Verb};
+pub use self::outlook::Outlook;
 pub use self::record::{
     ARCHIVES, Archive, BRIEFS, Brief, PROGRESS, Progress, Receipt, archive_key, progress_key, receipt_key, spine_key,
 };

@@ -7,9 +7,9 @@ use serde_json::{Value, json};
 use super::Turn;
 use super::effects::Action;
 use super::record::{Phase, Session};
-use crate::analysis::search::Move;
 use crate::gate;
 use crate::hcp::ErrorCode;
+use crate::procedure::Move;
 use crate::procedure::{Advice, Chooser, Pursuit};
 use crate::site::units::Time;
 

@@ -12,9 +12,8 @@ use super::alarms::Alarm;
 use super::concerns;
 use super::hearsay::Hearsay;
 use crate::console::Desk;
-use crate::guard::{Activity, Snapshot};
+use crate::guard::{Activity, Doubt, Snapshot};
 use crate::hcp::{Mode, PeerId, State, WaitingFor};
-use crate::rules::Doubt;
 use crate::session::{Room, View};
 use crate::site::Site;
 

@@ -14,7 +14,7 @@ use super::logins::Login;
 use super::{Console, lock};
 use crate::console::Request;
 use crate::hcp::DataClass;
-use crate::procedure::{self, Call};
+use crate::session::Outlook;
 
 const PREVIEW_LASTS: Duration = Duration::from_secs(900);
 
@@ -57,18 +57,13 @@ fn rehearse(console: &Console, login: &Login, mut draft: Draft) -> Outcome {
     // T3 is sealed just as T4 is, but its plan needn't wait to be released to the operator who wrote it.
     let task = draft.task(json!({"dry_run": true, "data_classification": draft.data_class.min(DataClass::T3)}));
     let outputs = console.ask_as(login, Request::Try { task })?["outputs"].take();
-    let calls = Vec::<Call>::deserialize(&outputs["steps"])?;
-    let program = procedure::compile(&console.site, &calls)?;
-    let show = |(step, call): (usize, &Call)| {
-        let goals = program.goals.iter().filter(|goal| goal.step == step);
-        goals.fold(call.show(&console.site), |text, goal| format!("{text}, which {}", goal.terms()))
-    };
-    draft.inputs.insert("steps".into(), json!(calls));
+    let Outlook { plan, takes_s } = Outlook::of(&console.site, &outputs["steps"])?;
+    draft.inputs.insert("steps".into(), outputs["steps"].clone());
     let id = Uuid::new_v4();
     *lock(&login.preview) = Some(Preview { id, at: Instant::now(), draft });
     Ok(reply(json!({
-        "preview": id, "plan": calls.iter().enumerate().map(show).collect::<Vec<_>>(), "risk": outputs["risk_level"],
-        "needs_approval": outputs["requires_approval"], "estimated_s": program.takes_s(),
+        "preview": id, "plan": plan, "risk": outputs["risk_level"],
+        "needs_approval": outputs["requires_approval"], "estimated_s": takes_s,
     })))
 }
 
