@@ -40,7 +40,7 @@ impl Drop for Program {
 }
 
 /// A program from the pinned Python packages.
-fn venv(program: &str) -> Command {
+pub fn venv(program: &str) -> Command {
     let mut command = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/venv"));
     command.arg(program);
     command

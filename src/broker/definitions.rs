@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::topology::{EXCHANGES, Subscription, lock_queue};
 use crate::hcp::{self, PeerId};
-use crate::site::broker::Broker;
+use crate::site::broker::{Broker, QueueType};
 
 const MAX_QUEUED_EVENTS: u32 = 100_000;
 const MAX_QUEUED_BYTES: u32 = 256 << 20;
@@ -44,6 +44,12 @@ pub fn definitions(broker: &Broker, callee: &PeerId, callers: &[(&PeerId, Option
     let commands = Subscription::to_commands(callee);
     let subscriptions = || std::iter::once(&commands).chain(&events);
     let arguments: BTreeMap<_, _> = broker.queue_type.argument().into_iter().collect();
+    let mut limits =
+        json!({"max-length": MAX_QUEUED_EVENTS, "max-length-bytes": MAX_QUEUED_BYTES, "overflow": "reject-publish"});
+    if broker.queue_type == QueueType::Quorum {
+        // A caller's processes give each other's messages back, and RabbitMQ 4 would drop one after 20 deliveries.
+        limits["delivery-limit"] = i32::MAX.into();
+    }
     json!({
         "vhosts": [{"name": vhost}],
         "users": Value::from_iter(users.keys().map(|user| json!({"name": user, "password_hash": "", "tags": ""}))),
@@ -69,10 +75,7 @@ pub fn definitions(broker: &Broker, callee: &PeerId, callers: &[(&PeerId, Option
         // One for each queue, so that importing another box's definitions replaces none with a narrower pattern.
         "policies": Value::from_iter(events.iter().map(|it| json!({
             "name": it.queue, "vhost": vhost, "pattern": format!("^{}$", escape(&it.queue)),
-            "apply-to": "queues", "priority": 0,
-            "definition": {
-                "max-length": MAX_QUEUED_EVENTS, "max-length-bytes": MAX_QUEUED_BYTES, "overflow": "reject-publish",
-            },
+            "apply-to": "queues", "priority": 0, "definition": limits,
         }))),
     })
 }

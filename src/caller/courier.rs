@@ -20,8 +20,8 @@ use crate::hcp::{self, Envelope, PeerId};
 const PAUSE: Duration = Duration::from_millis(250);
 /// Enough for a callee that is starting, and short for a mistyped id.
 const WAIT_FOR_A_QUEUE: Duration = Duration::from_secs(5);
-const FIRST_RESEND: Duration = Duration::from_secs(30);
-const LAST_RESEND: Duration = Duration::from_hours(1);
+const SOONEST_RESEND: Duration = Duration::from_secs(1);
+const LATEST_RESEND: Duration = Duration::from_hours(1);
 const PRUNE_EVERY: Duration = Duration::from_mins(10);
 
 pub struct Parcel {
@@ -133,17 +133,15 @@ pub struct Retry {
     pause: Duration,
 }
 
-impl Default for Retry {
-    fn default() -> Self {
-        Self { since: Instant::now(), pause: FIRST_RESEND }
-    }
-}
-
 impl Retry {
+    pub fn after(pause: Duration) -> Self {
+        Self { since: Instant::now(), pause: pause.clamp(SOONEST_RESEND, LATEST_RESEND) }
+    }
+
     fn take_turn(&mut self) -> bool {
         let is_due = self.since.elapsed() > self.pause;
         if is_due {
-            *self = Self { since: Instant::now(), pause: (self.pause * 2).min(LAST_RESEND) };
+            *self = Self::after(self.pause * 2);
         }
         is_due
     }

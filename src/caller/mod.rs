@@ -56,8 +56,11 @@ pub struct Caller {
 impl Caller {
     /// Checks the settings and opens the state folder. It doesn't wait for the broker: [`Self::connected`] does.
     pub async fn open(settings: Settings) -> Result<Self, Error> {
-        let (address, id, folder) = (settings.address()?, peer(&settings.caller)?, settings.folder()?);
-        off_thread(move || Self::open_at(address, id, &folder, settings.patience)).await
+        off_thread(move || Self::open_with(settings)).await
+    }
+
+    pub(crate) fn open_with(settings: Settings) -> Result<Self, Error> {
+        Self::open_at(settings.address()?, peer(&settings.caller)?, &settings.folder()?, settings.patience)
     }
 
     /// For those who have a site's broker. It needs no runtime.

@@ -32,6 +32,9 @@ impl Request {
         let Value::Object(payload) = payload else {
             return Err(Error::Invalid("a task is a JSON object, with `capability`, `intent` and `inputs`".into()));
         };
+        if payload.contains_key("dry_run") {
+            return Err(Error::Invalid("`dry_run` would be ignored there; move it into `constraints`".into()));
+        }
         let is_wrong = |name: &&str| payload.get(*name).is_some_and(|value| !value.is_object() && !value.is_null());
         match ["inputs", "constraints"].into_iter().find(is_wrong) {
             Some(name) => Err(Error::Invalid(format!("a task's `{name}` must be a JSON object"))),

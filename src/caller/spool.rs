@@ -265,3 +265,66 @@ fn age_and_size(path: &Path) -> (Duration, u64) {
     let measure = |it: fs::Metadata| Some((it.modified().ok()?.elapsed().unwrap_or_default(), it.len()));
     fs::symlink_metadata(path).ok().and_then(measure).unwrap_or_default()
 }
+
+#[cfg(test)]
+mod tests {
+    use std::time::SystemTime;
+
+    use super::*;
+    use crate::hcp::PeerId;
+
+    fn submit(spool: &mut Spool, handle: &str) -> Handle {
+        let (handle, command): (Handle, _) =
+            (handle.parse().unwrap(), crate::caller::submission(&PeerId::local(), json!({})));
+        let opening =
+            Opening { handle: handle.clone(), callee: PeerId::local(), at: command.timestamp, command: Some(command) };
+        assert!(matches!(spool.admit(opening), Ok(Admission::New)));
+        handle
+    }
+
+    fn file(spool: &mut Spool, kind: &str, payload: serde_json::Value) -> bool {
+        let update = Update::parse(json!({"type": kind, "payload": payload}).to_string().as_bytes()).unwrap();
+        spool.file([&update].into_iter()).unwrap()[0]
+    }
+
+    #[test]
+    fn a_torn_line_is_dropped_and_old_tasks_are_forgotten_but_open_ones_never() {
+        let folder = tempfile::tempdir().unwrap();
+        let shelves = Shelves(folder.path().into());
+        let mut spool = Spool::open(shelves.clone()).unwrap();
+        let append = |path| File::options().append(true).open(path).unwrap();
+        for name in ["old", "new"] {
+            let handle = submit(&mut spool, name);
+            append(shelves.path(OPEN, &handle)).write_all(br#"{"heard":{"hcp"#).unwrap();
+            assert!(file(&mut spool, "task_rejected", json!({"in_reply_to": name})));
+        }
+        let open = submit(&mut spool, "open");
+        for path in [shelves.path(ENDED, &"old".parse().unwrap()), shelves.path(OPEN, &open)] {
+            append(path).set_modified(SystemTime::now() - KEPT_FOR * 2).unwrap();
+        }
+        spool.prune().unwrap();
+        let left = shelves.statuses().unwrap().into_iter().map(|it| format!("{} {}", it.handle, it.state));
+        assert_eq!(left.collect::<Vec<_>>(), ["new REJECTED", "open PENDING"]);
+        assert!(file(&mut spool, "task_rejected", json!({"in_reply_to": "old"})), "a late repeat is no orphan");
+        assert!(!file(&mut spool, "task_rejected", json!({"in_reply_to": "another's"})));
+    }
+
+    #[test]
+    fn an_overlong_journal_keeps_how_the_task_stands_and_not_the_bulk() {
+        let folder = tempfile::tempdir().unwrap();
+        let mut spool = Spool::open(Shelves(folder.path().into())).unwrap();
+        let handle = submit(&mut spool, "long");
+        file(&mut spool, "task_accepted", json!({"in_reply_to": "long"}));
+        let path = spool.shelves.path(OPEN, &handle);
+        let mut journal = File::options().append(true).open(&path).unwrap();
+        journal.set_len(MAX_JOURNAL_BYTES).and_then(|()| journal.write_all(b"\n")).unwrap();
+        let data = json!({"percent": 40, "message": "x".repeat(5000)});
+        file(
+            &mut spool,
+            "event",
+            json!({"in_reply_to": "long", "event_type": "progress", "sequence": 1, "data": data}),
+        );
+        assert!(age_and_size(&path).1 < MAX_JOURNAL_BYTES + 1000);
+        assert_eq!(spool.journal(&handle).unwrap().story.status.percent, Some(40.0));
+    }
+}

@@ -163,7 +163,7 @@ impl Story {
         }
         self.is_sent = true;
         self.is_gapless |= update.in_reply_to().is_some() && self.opening.command.is_some();
-        self.status.session_id = self.status.session_id.or(update.session());
+        self.status.session_id = update.session().or(self.status.session_id);
         let token = [&update.0.payload, update.data()].into_iter().find_map(|it| it["session_token"].as_str());
         self.token = token.map(Into::into).or(self.token.take());
         match identity {
@@ -255,4 +255,61 @@ fn state_in(value: &Value) -> Option<State> {
 
 fn is_final(state: State) -> bool {
     matches!(state, State::Completed | State::Failed | State::Aborted | State::Rejected)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn story() -> Story {
+        let command = Some(crate::caller::submission(&PeerId::local(), json!({})));
+        Story::new(Opening { handle: "h".parse().unwrap(), callee: PeerId::local(), at: Timestamp::MIN, command })
+    }
+
+    fn message(kind: &str, payload: Value) -> Update {
+        Update::parse(json!({"type": kind, "payload": payload}).to_string().as_bytes()).unwrap()
+    }
+
+    fn event(sequence: u64, kind: &str, data: Value) -> Update {
+        message("event", json!({"event_type": kind, "sequence": sequence, "data": data}))
+    }
+
+    #[test]
+    fn any_order_of_arrival_with_repeats_tells_the_same_story() {
+        let stream = [
+            message("task_accepted", json!({"in_reply_to": "h"})),
+            event(1, "session_created", json!({})),
+            event(2, "progress", json!({"percent": 50})),
+            event(3, "state_changed", json!({"to_state": "COMPLETED"})),
+            message("task_completed", json!({"outputs": {"n": 1}})),
+            event(4, "session_closed", json!({"final_state": "COMPLETED"})),
+        ];
+        for seed in 0..500 {
+            let (mut story, mut arrivals) = (story(), [stream.clone(), stream.clone()].concat());
+            fastrand::Rng::with_seed(seed).shuffle(&mut arrivals);
+            for update in arrivals {
+                story.add(Entry::Heard(update));
+                assert_eq!(story.status.outcome.is_some(), story.length == stream.len(), "seed {seed}");
+            }
+            assert_eq!(story.told, stream, "seed {seed}");
+            assert_eq!(story.status.outcome.unwrap().outputs, json!({"n": 1}));
+        }
+    }
+
+    #[test]
+    fn a_gap_or_a_missing_close_is_waited_for_until_it_is_skipped() {
+        let mut story = story();
+        story.add(Entry::Heard(message("task_accepted", json!({}))));
+        assert_eq!(story.patience(), None);
+        story.add(Entry::Heard(event(5, "progress", json!({}))));
+        assert_eq!((story.length, story.patience()), (1, Some(SHORT_WAIT)));
+        story.add(Entry::Skipped);
+        story.add(Entry::Heard(event(2, "log", json!({}))));
+        story.add(Entry::Heard(message("task_failed", json!({"error_code": "timeout"}))));
+        assert_eq!((story.length, story.status.state), (3, State::Running));
+        story.add(Entry::Skipped);
+        assert_eq!((story.status.state, story.patience()), (State::Failed, None));
+    }
 }

@@ -122,3 +122,49 @@ impl<T> Strays<T> {
         released.map(judge).collect()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn message(kind: &str) -> Update {
+        Update::parse(json!({"type": kind, "payload": {"in_reply_to": "other"}}).to_string().as_bytes()).unwrap()
+    }
+
+    #[test]
+    fn a_lone_consumer_holds_strays_until_company_comes_but_drops_passing_replies() {
+        let (now, second) = (Instant::now(), Duration::from_secs(1));
+        let mut strays = Strays::new(1, now);
+        strays.hold(&message("task_accepted"), "answer", now);
+        strays.hold(&message("capabilities"), "reply", now);
+        assert_eq!(strays.release(now + second), [], "its asker may have joined since the count");
+        strays.count(1, now + second);
+        assert_eq!(strays.release(now + second * 60), [("reply", Verdict::Drop)]);
+        strays.count(2, now + second * 61);
+        assert_eq!(strays.release(now + second * 61), [("answer", Verdict::GiveBack)]);
+    }
+
+    #[test]
+    fn in_company_an_orphan_slows_down_and_is_never_dropped_but_a_reply_is() {
+        let verdicts_in_an_hour = |update: Update| {
+            let (start, mut verdicts) = (Instant::now(), Vec::new());
+            let mut strays = Strays::new(2, start);
+            strays.hold(&update, (), start);
+            for now in (0..36_000).map(|tenths| start + Duration::from_millis(100) * tenths) {
+                for ((), verdict) in strays.release(now) {
+                    if verdict == Verdict::GiveBack {
+                        strays.hold(&update, (), now);
+                    }
+                    verdicts.push(verdict);
+                }
+            }
+            verdicts
+        };
+        fastrand::seed(1);
+        let orphan = verdicts_in_an_hour(message("task_accepted"));
+        assert!((100..300).contains(&orphan.len()) && !orphan.contains(&Verdict::Drop), "{}", orphan.len());
+        assert_eq!(verdicts_in_an_hour(message("capabilities")).last(), Some(&Verdict::Drop));
+    }
+}

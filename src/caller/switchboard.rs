@@ -128,7 +128,7 @@ impl Switchboard {
     }
 
     pub fn tend(&self, handle: Handle) {
-        self.tended().entry(handle).or_default();
+        self.tended().entry(handle).or_insert(Retry::after(self.patience));
     }
 
     pub async fn with_spool<T: Send + 'static>(

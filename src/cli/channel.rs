@@ -32,7 +32,7 @@ const POLL: Duration = Duration::from_millis(50);
 pub struct Reading {
     /// Such as furnace.temperature
     #[arg(required = true)]
-    channels: Vec<String>,
+    pub channels: Vec<String>,
     /// Show the frames on the wire. The daemon must be stopped
     #[arg(long)]
     trace: bool,

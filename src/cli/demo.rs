@@ -5,12 +5,12 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, anyhow, bail, ensure};
-use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::Value;
 use uuid::Uuid;
 
 use super::output::{Output, inline, say, table};
 use super::run::Signals;
+use super::screen::Screen;
 use super::{init, operator, sim};
 use crate::broker::{self, Address};
 use crate::caller::{self, Caller, Settings};
@@ -55,7 +55,7 @@ pub fn run(folder: Option<&Path>, Args { broker, speed }: Args, output: Output) 
     let mut signals = Signals::catch()?;
     let _simulators = sim::start(site)?;
     let daemon = Daemon::start(site)?;
-    let screen = Screen::new(output);
+    let screen = Screen::new(output, |text| _ = say(text));
     screen.line(&format!("Simulated furnace, gas lines and spectrometer are running at {speed} times real time."));
     screen.line(&format!("Request: \"{}\"", task["intent"].as_str().unwrap_or_default()));
     let address = check::secrets(&daemon.site)?.broker;
@@ -67,7 +67,7 @@ pub fn run(folder: Option<&Path>, Args { broker, speed }: Args, output: Output) 
     };
     let began = Instant::now();
     let result = messages.and_then(|messages| follow(site, &messages, &screen, &mut signals));
-    screen.bar.finish_and_clear();
+    screen.clear();
     let stopped = daemon.stop();
     if let Some((address, caller)) = address.zip(remote) {
         // A caller that is still connected would declare its queue again.
@@ -132,7 +132,7 @@ fn follow(
             ("task_rejected", _) => bail!("the task was rejected: {}", text(&payload["reason_message"])),
             ("task_failed", _) => bail!("the task failed: {}", text(&payload["error_message"])),
             ("task_completed", _) => completed = Some(message),
-            (_, Some("progress")) => screen.progress(data["percent"].as_f64().unwrap_or(0.0), text(&data["message"])),
+            (_, Some("progress")) => screen.progress(data["percent"].as_f64(), &text(&data["message"])),
             (_, Some("checkpoint_created")) => screen.line(&format!("Checkpoint: {}.", text(&data["description"]))),
             (_, Some("warning")) => screen.line(&format!("Warning: {}.", text(&data["message"]))),
             (_, Some("session_closed")) => return completed.context("the task was aborted"),
@@ -148,37 +148,6 @@ fn approve(site: &Path, screen: &Screen) -> anyhow::Result<()> {
     let risk = session.risk.map(|risk| risk.to_string()).unwrap_or_default();
     screen.line(&format!("The gate rates it {risk}, which needs an operator's approval. The demo gives that for you."));
     operator::ask(site, &Request::Operate { verb: Verb::Approve, id: session.session_id.to_string() }).map(drop)
-}
-
-/// A bar on a terminal, plain lines elsewhere, and nothing with `--json`.
-struct Screen {
-    bar: ProgressBar,
-    is_quiet: bool,
-}
-
-impl Screen {
-    fn new(output: Output) -> Self {
-        let bar = if output.is_json { ProgressBar::hidden() } else { ProgressBar::new(100) };
-        bar.set_style(
-            ProgressStyle::with_template("{bar:20} {pos:>3}% {wide_msg}")
-                .unwrap_or_else(|_| ProgressStyle::default_bar()),
-        );
-        Self { bar, is_quiet: output.is_json }
-    }
-
-    fn line(&self, text: &str) {
-        if !self.is_quiet {
-            let _ = self.bar.suspend(|| say(text));
-        }
-    }
-
-    fn progress(&self, percent: f64, message: String) {
-        if self.bar.is_hidden() {
-            self.line(&format!("{percent:5.1}% {message}"));
-        }
-        self.bar.set_position(percent as u64);
-        self.bar.set_message(message);
-    }
 }
 
 fn report(completed: &Envelope, took: Duration, kept_in: Option<&Path>) -> String {

@@ -10,6 +10,7 @@ mod demo;
 mod doctor;
 mod driver;
 mod eval;
+mod follow;
 mod history;
 mod init;
 mod log;
@@ -20,12 +21,16 @@ mod plan;
 mod probe;
 mod prove;
 mod reload;
+mod remote;
 mod replay;
 mod report;
 mod run;
+mod screen;
 mod sim;
 mod stand_in;
 mod stop;
+mod submit;
+mod tasks;
 mod tools;
 mod user;
 
@@ -41,6 +46,7 @@ use crate::site::config::ModelName;
 use crate::site::units::Time;
 
 const DEFAULT_SITE: &str = "/etc/labharness";
+const WATCHED: &str = "A task's handle or its session's id, or else channels, such as furnace.temperature";
 
 /// Runs delegated lab experiments on real instruments, under hard interlocks.
 #[derive(Parser)]
@@ -133,13 +139,24 @@ enum Command {
     Probe(probe::Args),
     /// Read channels once
     Read(channel::Reading),
-    /// Read channels until interrupted
+    /// Send a task to a box, or to any other HCP callee, and follow it
+    Submit(submit::Args),
+    /// Stop a task that you submitted
+    Abort(tasks::Aborting),
+    /// List the tasks that you have submitted
+    Tasks(tasks::Listing),
+    /// Follow a task that you submitted, or read channels until interrupted
+    #[command(mut_arg("channels", |arg| arg.value_name("HANDLE|CHANNELS").help(WATCHED)))]
     Watch {
         #[command(flatten)]
         reading: channel::Reading,
         /// The pause between readings
         #[arg(long, value_name = "TIME", default_value = "1 s")]
         every: Time,
+        #[command(flatten)]
+        following: follow::Following,
+        #[command(flatten)]
+        remote: remote::Remote,
     },
     /// Set an output by hand, through the guard, while the daemon is stopped
     Write(channel::Writing),
@@ -212,7 +229,7 @@ pub fn main() -> ExitCode {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             output::complain(&format!("{error:#}"));
-            ExitCode::FAILURE
+            remote::exit_code(&error).into()
         }
     }
 }
@@ -270,7 +287,13 @@ fn run(Cli { site: chosen, command, .. }: Cli, output: Output) -> anyhow::Result
         Command::Ports => probe::ports(output),
         Command::Probe(args) => probe::run(&args, output),
         Command::Read(reading) => channel::read(site, &reading, None, output),
-        Command::Watch { reading, every } => channel::read(site, &reading, Some(every), output),
+        Command::Submit(args) => submit::run(chosen.as_deref(), args, output),
+        Command::Abort(args) => tasks::abort(chosen.as_deref(), args, output),
+        Command::Tasks(args) => tasks::list(chosen.as_deref(), args, output),
+        Command::Watch { reading, every, following, remote } => match &reading.channels[..] {
+            [handle] if !handle.contains('.') => tasks::watch(chosen.as_deref(), handle, &following, remote, output),
+            _ => channel::read(site, &reading, Some(every), output),
+        },
         Command::Write(writing) => channel::write(site, writing, output),
         Command::Driver(command) => driver::run(site, command, output),
         Command::Audit(command) => audit::run(site, &command, output),

@@ -23,8 +23,13 @@ pub fn say(text: &str) -> anyhow::Result<()> {
     write_line(&printable(text))
 }
 
+/// For the person, beside what a script reads.
+pub fn remark(text: &str) {
+    let _ = writeln!(io::stderr(), "{}", printable(text));
+}
+
 pub fn complain(text: &str) {
-    let _ = writeln!(io::stderr(), "error: {}", printable(text));
+    remark(&format!("error: {text}"));
 }
 
 pub fn write_line(text: &str) -> anyhow::Result<()> {
