@@ -6,9 +6,9 @@ The broker's URL is in LABHARNESS_BROKER. Progress goes to standard error, and t
 import json
 import os
 import sys
+import time
 import uuid
 from collections.abc import Iterator
-from datetime import datetime, timezone
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -25,7 +25,7 @@ def run(url: str, caller: str, callee: str, task: Json) -> Iterator[Json]:
     submission = {
         "hcp_version": "1.0",
         "message_id": message_id,
-        "timestamp": datetime.now(timezone.utc).isoformat(),
+        "timestamp": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()),
         "session_id": None,
         "type": "task_submit",
         "payload": {"inputs": {}, **task, "caller_id": caller},
