@@ -10,7 +10,7 @@ use uuid::Uuid;
 use super::record::{Pause, Phase, Session};
 use super::{Turn, World};
 use crate::gate::{self, Grant};
-use crate::hcp::{Accepted, Body, Event, Granted, ReasonCode, Rejection, Risk, State};
+use crate::hcp::{Accepted, Body, DataClass, Event, Granted, PeerId, ReasonCode, Rejection, Risk, State};
 use crate::site::Site;
 use crate::site::units::Time;
 
@@ -31,11 +31,17 @@ fn serve_once(live: &mut IndexMap<Uuid, Session>, turn: &mut Turn) -> bool {
 
     let held = live.values().filter(|session| session.holds_the_rig()).flat_map(Session::outputs);
     let mut taken = instruments(site, held.chain(turn.world.busy));
+    let mut audiences: BTreeSet<_> =
+        live.values().filter(|it| it.holds_the_rig()).filter_map(Session::audience).collect();
     for id in in_turn {
         let wanted = instruments(site, live[&id].outputs());
-        let is_free = live[&id].holds_the_rig() || wanted.is_disjoint(&taken) && has_room(live, &live[&id], site);
+        let audience = live[&id].audience();
+        let is_private = audience.iter().all(|own| audiences.iter().all(|other| other == own));
+        let is_free =
+            live[&id].holds_the_rig() || wanted.is_disjoint(&taken) && is_private && has_room(live, &live[&id], site);
         // A task that waits keeps its instruments from those behind it, or a stream of small ones would starve it.
         taken.extend(wanted);
+        audiences.extend(audience);
         live[&id].take_turn(is_free, turn);
         if live[&id].progress.state != State::Pending {
             return true;
@@ -56,7 +62,24 @@ fn has_room(live: &IndexMap<Uuid, Session>, session: &Session, site: &Site) -> b
     session.is_dry_run() || limit.is_none_or(|limit| live.values().filter(counts).count() < limit.get())
 }
 
+/// Who may see a task's data. Each task samples the whole bench, so only tasks with the same audience run together.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Audience {
+    Open,
+    Only(PeerId, DataClass),
+}
+
 impl Session {
+    /// None while it neither uses the bench nor waits for it.
+    fn audience(&self) -> Option<Audience> {
+        let is_at_the_bench = matches!(
+            self.progress.phase,
+            Phase::Queued | Phase::AwaitingApproval | Phase::Working | Phase::Paused(_) | Phase::Closing(_)
+        );
+        let only = || Audience::Only(self.brief.caller.clone(), self.data_class());
+        (is_at_the_bench && !self.is_dry_run()).then(|| if self.is_secret() { only() } else { Audience::Open })
+    }
+
     pub fn is_dry_run(&self) -> bool {
         self.brief.task.constraints.dry_run
     }

@@ -1,6 +1,7 @@
 //! From submission to result.
 
 use super::*;
+use crate::hcp::DataClass;
 
 #[test]
 fn a_plain_caller_is_answered_in_order_even_when_refused() {
@@ -233,4 +234,21 @@ fn a_capability_chooses_its_axes_and_secret_readings_are_sealed() {
     );
     assert!(lab.files.iter().all(|file| file.is_secret));
     assert!(lab.files[1].contents.contains("temperature (°C)") && !lab.files[1].contents.contains("elapsed"));
+}
+
+#[test]
+fn a_secret_task_has_the_bench_to_itself_and_is_not_starved() {
+    let mut lab = Lab::new(&[]);
+    let watch =
+        |class: &str| with(hold(step("read_temperature", json!({})), 10), json!({"data_classification": class}));
+    for (caller, class) in [("alpha", "T1"), ("local", "T3"), ("local", "T3"), ("alpha", "T2")] {
+        lab.submit(caller, watch(class));
+    }
+    lab.submit("beta", with(reading(), json!({"dry_run": true})));
+    assert_eq!(lab.answers(), ["1 accepted", "5 accepted"]);
+    for running in [[DataClass::T1].as_slice(), &[DataClass::T3; 2], &[DataClass::T2]] {
+        let at_work = lab.views().into_iter().filter(|view| view.state == State::Running);
+        assert_eq!(at_work.map(|view| view.data_class).collect::<Vec<_>>(), running);
+        lab.pass(11);
+    }
 }
