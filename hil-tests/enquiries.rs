@@ -1,5 +1,7 @@
 //! Requests for capabilities and artifacts, from a caller that knows only docs/protocol.md.
 
+mod transfer;
+
 use base64::prelude::*;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};

@@ -47,6 +47,20 @@ pub enum Error {
         /// For how long.
         waited: Duration,
     },
+    /// The callee refused a request for its capabilities or for an artifact.
+    #[error("the callee refused ({code}): {message}")]
+    Refused {
+        /// Its `reason_code`, such as `not_found`.
+        code: String,
+        /// Why, and what to do, in its words.
+        message: String,
+    },
+    /// What the callee sent can't be read, or isn't what it listed.
+    #[error("{0}")]
+    Garbled(String),
+    /// The artifact isn't one that can be fetched, or not to that place.
+    #[error("{0}")]
+    Unfetchable(String),
     /// The task wasn't sent, since the callee might have run it.
     #[error(
         "`{callee}` didn't say that it offers dry runs, so it might run the task for real, and wasn't sent it; check \

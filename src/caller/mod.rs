@@ -7,9 +7,12 @@
 //! Its futures need a Tokio runtime with timers. Its connections have a thread of their own.
 
 mod courier;
+mod discovery;
 mod error;
+mod fetch;
 mod inbox;
 mod journal;
+mod part;
 mod request;
 mod settings;
 mod spool;
@@ -25,10 +28,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use serde_json::{Value, json};
+use serde_json::Value;
 use tokio::time::{Instant, timeout};
 use uuid::Uuid;
 
+pub use self::discovery::Offer;
 pub use self::error::Error;
 pub use self::request::Request;
 pub(crate) use self::request::submission;
@@ -136,10 +140,11 @@ impl Caller {
     }
 
     async fn require_dry_runs(&self, callee: &PeerId) -> Result<(), Error> {
-        let offers = |reply: &Value| reply["extensions"].as_array().is_some_and(|all| all.contains(&json!("dry_run")));
-        match self.ask(callee.as_str(), "capabilities_request", None, json!({})).await {
-            Ok(reply) if offers(&reply) => Ok(()),
-            Ok(_) | Err(Error::NoReply { .. }) => Err(Error::NoDryRun { callee: callee.to_string() }),
+        match self.capabilities(callee.as_str()).await {
+            Ok(offer) if offer.extensions.iter().any(|extension| extension == "dry_run") => Ok(()),
+            Ok(_) | Err(Error::NoReply { .. } | Error::Garbled(_)) => {
+                Err(Error::NoDryRun { callee: callee.to_string() })
+            }
             Err(fault) => Err(fault),
         }
     }
