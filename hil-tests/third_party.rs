@@ -2,6 +2,7 @@
 
 mod lewis;
 mod mcp;
+mod mcp_client;
 mod modbus;
 mod mqtt;
 

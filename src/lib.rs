@@ -37,6 +37,7 @@ mod gate;
 mod guard;
 mod hcp;
 mod instrument;
+mod mcp;
 mod model;
 #[cfg(test)]
 mod mutation;

@@ -45,7 +45,7 @@ fn a_hundred_megabytes_arrive_whole_across_restarts_of_the_caller_and_the_broker
         let early = task.fetch("samples.csv", &folder, |_, _| ()).await;
         assert!(matches!(&early, Err(Error::Refused { code, .. }) if code == "not_found"), "{early:?}");
 
-        // Weeks of samples take too long to come by honestly.
+        // As if it had been sampling for weeks.
         site.stop_daemon();
         fs::write(&stored, samples()).unwrap();
         site.start_daemon();

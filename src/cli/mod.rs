@@ -4,6 +4,7 @@ mod alarms;
 mod audit;
 mod backup;
 mod broker;
+mod capabilities;
 mod channel;
 mod check;
 mod demo;
@@ -14,6 +15,7 @@ mod follow;
 mod history;
 mod init;
 mod log;
+mod mcp;
 mod operator;
 mod output;
 mod packaging;
@@ -27,6 +29,7 @@ mod report;
 mod run;
 mod screen;
 mod sim;
+mod skill_file;
 mod stand_in;
 mod stop;
 mod submit;
@@ -133,6 +136,10 @@ enum Command {
     Eval(eval::Args),
     /// Run the task in a JSON file on this box, as the caller `local`, and print its result
     Try { file: PathBuf },
+    /// Show or export the site's capabilities, or with --broker a callee's
+    Capabilities(capabilities::Args),
+    /// Offer a callee's capabilities as tools to an MCP client, on standard input and output
+    Mcp(mcp::Args),
     /// List this box's serial ports, opening none
     Ports,
     /// Ask what is on one port, with identity queries only
@@ -284,6 +291,8 @@ fn run(Cli { site: chosen, command, .. }: Cli, output: Output) -> anyhow::Result
         Command::Safety(SafetyCommand::Prove { names }) => prove::run(site, &names),
         Command::Safety(SafetyCommand::Trip { name }) => audit::trip(site, name.as_deref(), output),
         Command::Try { file } => operator::try_task(site, &file, output),
+        Command::Capabilities(args) => capabilities::run(chosen.as_deref(), args, output),
+        Command::Mcp(args) => mcp::run(chosen.as_deref(), args),
         Command::Ports => probe::ports(output),
         Command::Probe(args) => probe::run(&args, output),
         Command::Read(reading) => channel::read(site, &reading, None, output),

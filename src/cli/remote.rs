@@ -63,6 +63,11 @@ impl Line {
 }
 
 impl Remote {
+    /// Whether a flag or a variable points away from this machine's own site.
+    pub fn is_named(&self) -> bool {
+        self.broker.iter().any(|url| !url.is_empty()) || self.callee.is_some()
+    }
+
     /// Does `work` on a runtime of its own, and then disconnects. `site` is `--site`, if that was given.
     pub fn run<T>(self, site: Option<&Path>, work: impl AsyncFnOnce(&Line) -> anyhow::Result<T>) -> anyhow::Result<T> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;

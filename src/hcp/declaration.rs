@@ -82,6 +82,29 @@ impl Declaration {
         json!({"capability": self})
     }
 
+    /// Its risk, approval and limits, in a few sentences.
+    pub fn terms(&self) -> String {
+        let (safety, ceiling) = (&self.safety, self.safety.risk_ceiling);
+        let risk = match safety.risk_floor {
+            Some(floor) if floor == ceiling => format!("A task's risk is {ceiling}"),
+            Some(floor) => format!("A task's risk is from {floor} to {ceiling}"),
+            None => format!("A task's risk is at most {ceiling}"),
+        };
+        let approval = match safety.approval_from.filter(|from| Some(*from) > safety.risk_floor) {
+            _ if !safety.requires_human_approval => "It needs no approval.".into(),
+            Some(from) => format!("From {from}, it waits until a person at the lab approves it."),
+            None => "It waits until a person at the lab approves it.".into(),
+        };
+        let equipment = match (self.simulated, safety.involves_physical_resources) {
+            (true, _) => " The instruments are simulated.",
+            (false, true) => " It works real equipment.",
+            (false, false) => "",
+        };
+        let limit = self.constraints.max_duration.and_then(|limit| jiff::SignedDuration::try_from(limit.0).ok());
+        let limit = limit.map(|limit| format!(" It may run for {limit:#}.")).unwrap_or_default();
+        format!("{risk}, where R1 only reads and R5 can endanger life. {approval}{limit}{equipment}")
+    }
+
     pub fn from_json(published: &Value) -> Result<Self, String> {
         let inner = published.get("capability").ok_or("a declaration is an object with the key \"capability\"")?;
         serde_path_to_error::deserialize(inner).map_err(|fault| format!("capability: {:.300}", fault.to_string()))
