@@ -96,34 +96,6 @@ fn a_dose_that_ended_in_an_outage_is_settled_by_the_pump_unless_that_lost_power_
 }
 
 #[test]
-fn a_spill_a_stall_or_a_power_cut_ends_a_dose_and_its_task() {
-    for fault in ["spill", "pump_stall", "pump_power_blip"] {
-        let lab = Lab::of("wet-bench");
-        let session = dosing(&lab);
-        lab.site.fault(fault, true);
-        let result = lab.caller.result(&session, "FAILED");
-        assert!(lab.site.truth("pump.running") == 0.0 && lab.site.truth("true.dispensed") < 4.0, "{fault}: {result}");
-        assert_eq!(lab.site.doses(), [5.0]);
-    }
-}
-
-#[test]
-fn a_runaway_plate_is_cut_off_and_stirring_goes_on() {
-    let lab = Lab::of("wet-bench");
-    let steps = json!([
-        step("stir", json!({"speed": 300})),
-        step("heat_plate", json!({"temperature": 200})),
-        step("wait", json!({"duration": 36_000}))
-    ]);
-    let session = lab.accepted(&task("bench-process", steps));
-    lab.site.until_true("plate.temperature", |temperature| temperature > 190.0);
-    lab.site.fault("plate_relay_shorted", true);
-    lab.site.until_true("heater.contactor", |closed| closed == 0.0);
-    assert!(lab.site.truth("stirrer.speed") > 250.0);
-    lab.assert_tripped(&session, "plate_too_hot");
-}
-
-#[test]
 fn a_worded_sweep_gives_the_diodes_curve_as_a_table_and_a_plot() {
     let model = the_model();
     let lab = Lab::of("iv-bench");
@@ -145,33 +117,4 @@ fn a_worded_sweep_gives_the_diodes_curve_as_a_table_and_a_plot() {
     );
     assert!(result["artifacts"].as_array().unwrap().iter().any(|artifact| artifact["type"] == "image/svg+xml"));
     assert!(lab.site.ok(&["artifact", &session, "plot.svg"]).contains("current (A)"));
-}
-
-#[test]
-fn opening_the_lid_disconnects_the_sample_even_if_the_supply_sticks() {
-    let lab = Lab::of("iv-bench");
-    let session = lab.accepted(&task(
-        "electrical-test",
-        json!([step("set_voltage", json!({"voltage": 5})), step("wait", json!({"duration": 36_000}))]),
-    ));
-    lab.site.until_true("supply.current", |amperes| amperes > 0.03);
-    lab.site.fault("supply_output_stuck", true);
-    lab.site.fault("lid_open", true);
-    lab.site.until_true("sample.connected", |connected| connected == 0.0);
-    lab.assert_tripped(&session, "lid_closed");
-}
-
-#[test]
-fn a_setting_that_someone_else_changes_ends_the_task() {
-    let lab = Lab::start();
-    let session = lab.holding(&[ARGON]);
-    lab.site.ok(&["sim", "set", "argon.setpoint", "20"]);
-    let result = lab.caller.result(&session, "FAILED");
-    assert!(result["error_message"].as_str().unwrap().contains("argon.setpoint no longer holds"), "{result}");
-    lab.site.ok(&["sim", "set", "argon.setpoint", "auto"]);
-
-    let session = lab.holding(&[heat(60.0)]);
-    lab.site.ok(&["sim", "set", "furnace.setpoint", "900"]);
-    lab.site.until_safe();
-    lab.assert_tripped(&session, "lost.furnace.setpoint");
 }

@@ -25,6 +25,7 @@ mod proof;
 mod protocol;
 mod records;
 mod reload;
+mod scenarios;
 mod stored_data;
 mod third_party;
 mod web;

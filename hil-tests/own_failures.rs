@@ -33,22 +33,6 @@ fn the_instruments_drop_the_hazards_when_the_daemon_is_killed_and_safe_state_doe
 }
 
 #[test]
-fn a_frozen_daemon_trips_when_it_wakes_and_feeds_nothing() {
-    let lab = Lab::start();
-    let session = lab.holding(&[ARGON, heat(100.0), HYDROGEN]);
-    lab.site.signal_daemon(Signal::SIGSTOP);
-    lab.site.until_safe();
-    let dropped = lab.site.log().len();
-    lab.site.signal_daemon(Signal::SIGCONT);
-    lab.assert_tripped(&session, "watchdog.heater.contactor");
-    assert_eq!([lab.site.truth("furnace.setpoint"), lab.site.truth("hydrogen.setpoint")], [0.0, 0.0]);
-    let is_on = |line: &serde_json::Value| {
-        ["heater.contactor", "hydrogen_valve.open"].iter().any(|name| line["channel"] == *name) && line["value"] == 1
-    };
-    assert!(!lab.site.log()[dropped..].iter().any(is_on));
-}
-
-#[test]
 fn estop_works_on_a_live_a_frozen_and_a_dead_daemon() {
     let mut lab = Lab::start();
     for signal in [None, Some(Signal::SIGSTOP), Some(Signal::SIGKILL)] {

@@ -36,6 +36,7 @@ pub mod fuzzing;
 mod gate;
 mod guard;
 mod hcp;
+mod hil;
 mod instrument;
 mod mcp;
 mod model;

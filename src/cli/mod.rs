@@ -12,6 +12,7 @@ mod doctor;
 mod driver;
 mod eval;
 mod follow;
+mod hil;
 mod history;
 mod init;
 mod log;
@@ -94,8 +95,15 @@ enum Command {
         #[command(subcommand)]
         command: Option<sim::Command>,
     },
+    /// Test a safety profile against simulated instruments and faults
+    #[command(subcommand)]
+    Hil(hil::Command),
     /// Run the daemon
-    Run,
+    Run {
+        /// Be the caller `local` on standard input and output, as `hil run` is
+        #[arg(long, hide = true)]
+        caller_on_stdio: bool,
+    },
     /// Have the daemon take up the site's files, if they are valid and the rig is idle
     Reload {
         /// Have systemd start it afresh, so that it also takes up a new version, unit or credentials
@@ -265,7 +273,8 @@ fn run(Cli { site: chosen, command, .. }: Cli, output: Output) -> anyhow::Result
         Command::Tools => tools::run(site, output),
         Command::KeepToolServer => match crate::tools::keep()? {},
         Command::Sim { command } => sim::run(site, command, output),
-        Command::Run => run::run(site),
+        Command::Hil(command) => hil::run(chosen.as_deref(), command, output),
+        Command::Run { caller_on_stdio } => run::run(site, caller_on_stdio),
         Command::Reload { restart } => reload::run(site, restart, output),
         Command::Packaging(command) => packaging::run(site, command),
         Command::Status => operator::status(site, output),

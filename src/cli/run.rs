@@ -12,11 +12,12 @@ use super::{log, reload, stop};
 use crate::daemon::reload::Handover;
 use crate::daemon::{Daemon, HEALTH_CHECK};
 
-pub fn run(folder: &Path) -> anyhow::Result<()> {
+pub fn run(folder: &Path, has_caller_on_stdio: bool) -> anyhow::Result<()> {
     reload::take_over();
     let log = log::start();
     let mut signals = Signals::catch()?;
-    let daemon = Daemon::start(folder).inspect_err(|_| stop::make_safe_if_unattended(folder))?;
+    let daemon =
+        Daemon::start_with(folder, has_caller_on_stdio).inspect_err(|_| stop::make_safe_if_unattended(folder))?;
     reload::announce_ready();
     let latched =
         daemon.guard.snapshot().latched.first().map(|trip| format!(", latched by {trip}")).unwrap_or_default();

@@ -36,6 +36,7 @@ mod salvage;
 #[cfg(test)]
 mod simulation;
 mod space;
+mod stdio_caller;
 mod uplink;
 
 use std::cell::Cell;
@@ -83,6 +84,10 @@ pub struct Daemon {
 impl Daemon {
     /// Returns once the rig has been made safe and the daemon takes commands.
     pub fn start(folder: &Path) -> anyhow::Result<Self> {
+        Self::start_with(folder, false)
+    }
+
+    pub fn start_with(folder: &Path, has_caller_on_stdio: bool) -> anyhow::Result<Self> {
         let site = Arc::new(check::load(folder)?);
         let secrets = check::secrets(&site)?;
         let custody = Custody::take(folder)?;
@@ -114,6 +119,7 @@ impl Daemon {
             monitor.start(move |reply| _ = questions.send(Event::Desk(reply))).context("can't start the alarms")?;
             custody.state.remember(&site)?;
             files::replace(&custody.state.at_work(), b"").context("can't write to the state folder; check the disk")?;
+            stdio_caller::attach(&events, has_caller_on_stdio)?;
             let clerk = Clerk::open(site.clone(), &custody.state, secrets.sealer, guard.clone(), events.clone())?;
             let clerk = clerk.reporting_to(handover.clone());
             let (has_mail, unheard) = (clerk.has_mail(), unheard.clone());

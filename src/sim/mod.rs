@@ -62,7 +62,7 @@ pub struct Simulation {
 
 impl Simulation {
     /// Its ports, log and control socket are in `folder`.
-    pub fn start(Setup { bench, cables }: Setup, folder: &Path) -> Result<Self, Error> {
+    pub fn start(Setup { bench, cables, .. }: Setup, folder: &Path) -> Result<Self, Error> {
         let ports = folder.join("ports");
         fs::create_dir_all(&ports).map_err(Error::io("create", &ports))?;
         let lock = lock(folder)?;

@@ -8,7 +8,7 @@ use super::described::Described;
 use super::line::Cable;
 use super::rig::{Measure, Rig};
 use super::{furnace_rig, iv_rig, wet_rig};
-use crate::site::bus::Endpoint;
+use crate::site::bus::{Bus, Endpoint};
 use crate::site::config::Config;
 use crate::site::{self, Files, MAIN_FILE, Site};
 
@@ -29,6 +29,8 @@ pub fn is_built_in(rig: &str) -> bool {
 pub struct Setup {
     pub(super) bench: Bench,
     pub(super) cables: &'static [Cable],
+    /// They come first. A lab can't change their baud rates.
+    built_in_lines: usize,
 }
 
 impl Setup {
@@ -41,17 +43,28 @@ impl Setup {
         let built_in: IndexMap<_, _> = RIGS.iter().map(|(name, build)| ((*name).to_owned(), build)).collect();
         let build = example.map(|name| place.key("simulation").key("rig").find("built-in rig", &built_in, &name));
         let example = build.transpose()?.map(|build| build(&mut seeds, seed));
-        let luck = seeds.fork();
+        let (luck, built_in_lines) = (seeds.fork(), example.as_ref().map_or(0, |rig| rig.cables().len()));
         let rig = match example {
             Some(rig) if config.files.simulators.is_empty() => rig,
             example => Box::new(Described::load(files, &config.files.simulators, example, seeds)?),
         };
-        Ok(Self { cables: rig.cables(), bench: Bench::new(rig, speed, luck) })
+        Ok(Self { cables: rig.cables(), bench: Bench::new(rig, speed, luck), built_in_lines })
     }
 
-    /// The baud rate of each line, by its name.
-    pub fn lines(&self) -> IndexMap<String, u32> {
-        self.cables.iter().map(|cable| (cable.name.into(), cable.baud)).collect()
+    /// The line that stands in for a bus, and its baud rate. It has the name of a simulated port, or else of the bus.
+    pub fn line_of(&self, name: &str, bus: &Bus) -> Result<(String, u32), String> {
+        let name = match &bus.endpoint {
+            Endpoint::Serial(port) if bus.endpoint.is_simulated() => {
+                port.file_name().unwrap_or_default().to_string_lossy()
+            }
+            _ => name.into(),
+        };
+        let lines = self.cables.iter().enumerate().map(|(index, it)| (it.name.to_owned(), (index, it.baud))).collect();
+        let &(index, baud) = site::lookup("simulated line", &lines, &name)?;
+        if index >= self.built_in_lines && bus.endpoint.is_serial() && bus.baud != baud {
+            return Err(format!("this bus runs at {} baud, and its simulated line at {baud}; change one", bus.baud));
+        }
+        Ok((name.into(), baud))
     }
 
     /// Every name in the state or the log.
@@ -80,14 +93,8 @@ pub fn check(site: &Site) -> Result<(), site::Error> {
         return Ok(());
     }
     let mut files = Files::from_texts(site.files.root(), site.files.texts().clone());
-    let lines = Setup::load(&mut files)?.lines();
+    let setup = Setup::load(&mut files)?;
     let (_, place): (toml::Table, _) = files.parse(&site.config.files.rig)?;
-    for (name, bus) in site.rig.buses.iter().filter(|(_, bus)| bus.endpoint.is_simulated()) {
-        let Endpoint::Serial(port) = &bus.endpoint else { continue };
-        let (line, place) = (port.file_name().unwrap_or_default().to_string_lossy(), place.key("buses").key(name));
-        let baud = *place.key("port").find("simulated line", &lines, &line)?;
-        let mismatch = format_args!("this bus runs at {} baud, and its simulated line at {baud}; change one", bus.baud);
-        place.require(bus.baud == baud, mismatch)?;
-    }
-    Ok(())
+    let mut simulated = site.rig.buses.iter().filter(|(_, bus)| bus.endpoint.is_simulated());
+    simulated.try_for_each(|(name, bus)| place.key("buses").key(name).check(setup.line_of(name, bus).map(drop)))
 }

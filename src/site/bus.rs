@@ -98,7 +98,7 @@ impl Endpoint {
         matches!(self, Self::Mqtt { .. })
     }
 
-    fn is_serial(&self) -> bool {
+    pub fn is_serial(&self) -> bool {
         matches!(self, Self::Serial(_) | Self::Usb(_))
     }
 

@@ -17,7 +17,9 @@ struct Subject {
 static SUBJECTS: LazyLock<Vec<Subject>> = LazyLock::new(|| {
     let drivers = example::drivers().map(|(file, text)| Subject { rig: None, file, text });
     let others = example::rig_names().flat_map(|rig| {
-        let own = example::texts_of(rig).into_iter().filter(|(file, _)| !file.starts_with("instruments/"));
+        let own = example::texts_of(rig)
+            .into_iter()
+            .filter(|(file, _)| !["instruments/", "scenarios/"].iter().any(|it| file.starts_with(it)));
         own.map(move |(file, text)| Subject { rig: Some(rig), file, text })
     });
     drivers.chain(others).filter(|subject| subject.file.ends_with(".toml")).collect()

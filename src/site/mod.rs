@@ -37,7 +37,7 @@ pub use self::level::{Level, Relation, Test};
 use self::profile::Profile;
 use self::rig::Rig;
 use self::skill::Skill;
-pub use self::source::{Error, Files, Place, decode, lookup};
+pub use self::source::{Error, Files, Place, decode, lookup, read};
 
 pub const MAIN_FILE: &str = "labharness.toml";
 

@@ -61,7 +61,8 @@ impl Files {
     }
 }
 
-fn read(file: &Path) -> Result<String, String> {
+/// A file's text, if it is within the limit.
+pub fn read(file: &Path) -> Result<String, String> {
     let mut bytes = Vec::new();
     std::fs::File::open(file)
         .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
