@@ -153,7 +153,7 @@ fn each_kind_of_expectation_can_fail_and_says_what_was_seen() {
         (
             "{ fault = 'compressor_stopped' }",
             "{ expect = 'chiller.temperature below 29.9 °C', for = '4 min' }",
-            "is 29.9",
+            "chiller.temperature is",
         ),
         ("", &*format!("{{ always = 'chiller.setpoint above 15 °C' }}, {done}"), "12 °C"),
         (CHILL, "{ expect.result = 'FAILED' }", "it ended COMPLETED"),

@@ -87,3 +87,38 @@ pub fn words(message: &Envelope) -> String {
 pub fn describe(message: &Envelope) -> String {
     format!("{} ({:.400})", contents(message).0, words(message))
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_stream_that_breaks_the_protocol_has_a_flaw() {
+        let event = |sequence: u64, kind: &str, data: Value| {
+            ("event", json!({"sequence": sequence, "event_type": kind, "data": data}))
+        };
+        let sound = [
+            ("task_accepted", json!({})),
+            event(1, "session_created", json!({})),
+            event(2, "progress", json!({})),
+            event(3, "state_changed", json!({"from_state": "RUNNING", "to_state": "ABORTED"})),
+            event(4, "session_closed", json!({"final_state": "ABORTED"})),
+        ]
+        .map(|(kind, mut payload)| {
+            payload["session_token"] = "token".into();
+            Envelope::new(uuid::Uuid::nil(), jiff::Timestamp::UNIX_EPOCH, None, kind, payload)
+        });
+        let flaw_after = |damage: fn(&mut Vec<Envelope>)| {
+            let mut messages = sound.to_vec();
+            damage(&mut messages);
+            Stream(messages.iter().collect()).flaw().unwrap_or("none")
+        };
+        assert_eq!(flaw_after(|_| ()), "none");
+        assert!(flaw_after(|all| drop(all.remove(0))).contains("begin"));
+        assert!(flaw_after(|all| drop(all.remove(2))).contains("gap"));
+        assert!(flaw_after(|all| all[2].payload["session_token"] = "other".into()).contains("token"));
+        assert!(flaw_after(|all| all[3].payload["data"]["from_state"] = "PAUSED".into()).contains("state"));
+    }
+}

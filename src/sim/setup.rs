@@ -89,7 +89,8 @@ impl Setup {
 
 /// Checks the simulators that a site describes, and that one of them is at the far end of each simulated bus.
 pub fn check(site: &Site) -> Result<(), site::Error> {
-    if site.config.files.simulators.is_empty() {
+    let has_example = site.config.simulation.as_ref().is_some_and(|simulation| simulation.rig.is_some());
+    if has_example && site.config.files.simulators.is_empty() {
         return Ok(());
     }
     let mut files = Files::from_texts(site.files.root(), site.files.texts().clone());
