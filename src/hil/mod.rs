@@ -50,6 +50,7 @@ pub struct Runner<'a> {
 pub fn find(paths: &[PathBuf]) -> anyhow::Result<Vec<PathBuf>> {
     let mut found = Vec::new();
     for path in paths {
+        ensure!(path.exists(), "there is no file or folder {}", path.display());
         let before = found.len();
         if path.is_dir() {
             gather(path, 0, &mut found)?

@@ -44,6 +44,9 @@ impl Subject {
         let home = whole_path.ancestors().skip(1).find(|folder| folder.join(MAIN_FILE).exists());
         let (name, site) = match (asked.or(home), &file.rig) {
             (None, Some(rig)) => (format!("the example {rig}"), example::site_of(rig)?),
+            (None, None) if !default.join(MAIN_FILE).exists() => {
+                return Err(place.error("there is no site to test; give --site, or name an example in `rig`"));
+            }
             (folder, _) => (folder.unwrap_or(default).display().to_string(), check::load(folder.unwrap_or(default))?),
         };
         let mut files = Files::from_texts(site.files.root(), site.files.texts().clone());
