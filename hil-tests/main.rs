@@ -9,6 +9,7 @@ mod calling;
 mod commands;
 mod commissioning;
 mod data_classes;
+mod delegation;
 mod doctor;
 mod enquiries;
 mod experiments;

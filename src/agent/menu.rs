@@ -210,6 +210,7 @@ impl Slot {
 fn reads(site: &Site, skill: &str) -> bool {
     site.skills[skill].all_steps().any(|step| match &step.action {
         Action::Read { .. } | Action::Tool { .. } => true,
+        Action::Delegate { callee, skill } => !site.config.delegates[callee].skills[skill].outputs.is_empty(),
         Action::Call { skill, .. } => reads(site, skill),
         _ => false,
     })

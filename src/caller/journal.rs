@@ -12,6 +12,7 @@ use std::io::{self, BufRead, BufReader, Seek};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
@@ -65,11 +66,34 @@ pub const ENDED: &str = "ended";
 pub const FORGOTTEN: &str = "forgotten";
 pub const TIES: &str = "ties";
 
+/// Turns a journal's entries into lines of text that give nothing away, and back. Each is told the task's handle.
+pub struct Cipher {
+    pub seal: Box<Seal>,
+    pub open: Box<Unseal>,
+}
+
+type Seal = dyn Fn(&str, &[u8]) -> Option<String> + Send + Sync;
+type Unseal = dyn Fn(&str, &str) -> Option<Vec<u8>> + Send + Sync;
+
 /// One caller's part of a state folder.
 #[derive(Clone)]
-pub struct Shelves(pub PathBuf);
+pub struct Shelves(pub PathBuf, pub Option<Arc<Cipher>>);
 
 impl Shelves {
+    pub fn line(&self, handle: &Handle, entry: &Entry) -> Result<String, Error> {
+        let plain = serde_json::json!(entry).to_string();
+        let Some(cipher) = &self.1 else { return Ok(plain + "\n") };
+        let sealed = (cipher.seal)(handle.as_str(), plain.as_bytes());
+        Ok(sealed.ok_or_else(|| Error::at(&self.0)(io::Error::other("an entry couldn't be encrypted")))? + "\n")
+    }
+
+    /// A line may be from before there was a cipher.
+    fn entry(&self, handle: &Handle, line: &[u8]) -> Option<Entry> {
+        let opened =
+            self.1.as_ref().and_then(|cipher| (cipher.open)(handle.as_str(), str::from_utf8(line).ok()?.trim_end()));
+        serde_json::from_slice(opened.as_deref().unwrap_or(line)).ok()
+    }
+
     pub fn path(&self, shelf: &str, handle: &Handle) -> PathBuf {
         self.0.join(shelf).join(handle.as_str())
     }
@@ -143,7 +167,7 @@ impl Journal {
         let (file, path) = open(shelves, handle)?;
         let mut line = Vec::new();
         BufReader::new(file).read_until(b'\n', &mut line).map_err(Error::at(&path))?;
-        let Ok(Entry::Opened(opening)) = serde_json::from_slice(&line) else {
+        let Some(Entry::Opened(opening)) = shelves.entry(handle, &line) else {
             return Err(Error::at(&path)(io::Error::other("it isn't a task's journal, so move it away")));
         };
         let mut journal = Self::unwritten(Story::new(opening));
@@ -163,10 +187,10 @@ impl Journal {
             file.seek(io::SeekFrom::Start(self.bytes_read))?;
             let (mut lines, mut line) = (BufReader::new(&file), Vec::new());
             while lines.read_until(b'\n', &mut line)? > 0 && line.ends_with(b"\n") {
-                match serde_json::from_slice(&line) {
-                    Ok(Entry::Opened(opening)) => self.story = Story::new(opening),
-                    Ok(entry) => self.story.add(entry),
-                    Err(_) => {}
+                match shelves.entry(&self.story.opening.handle, &line) {
+                    Some(Entry::Opened(opening)) => self.story = Story::new(opening),
+                    Some(entry) => self.story.add(entry),
+                    None => {}
                 }
                 self.bytes_read += line.len() as u64;
                 line.clear();

@@ -6,6 +6,7 @@
 //!
 //! Its futures need a Tokio runtime with timers. Its connections have a thread of their own.
 
+mod boxes;
 mod courier;
 mod discovery;
 mod error;
@@ -34,6 +35,7 @@ use uuid::Uuid;
 
 pub use self::discovery::Offer;
 pub use self::error::Error;
+pub(crate) use self::journal::Cipher;
 pub use self::request::Request;
 pub(crate) use self::request::submission;
 pub use self::settings::Settings;
@@ -69,7 +71,7 @@ impl Caller {
 
     /// For those who have a site's broker. It needs no runtime.
     pub(crate) fn open_at(address: Address, id: PeerId, folder: &Path, patience: Duration) -> Result<Self, Error> {
-        let (board, connections) = Switchboard::start(address, id, folder, patience)?;
+        let (board, connections) = Switchboard::start(address, id, folder, None, patience)?;
         Ok(Self { board, connections: Arc::new(connections) })
     }
 

@@ -13,6 +13,7 @@ use super::journal::{ENDED, FORGOTTEN, Handle, Journal, OPEN, Shelves, TIES};
 use super::story::{Entry, Opening, Story};
 use super::{Error, Update};
 use crate::files;
+use crate::hcp::PeerId;
 
 const MAX_OPEN: usize = 1000;
 const MAX_ENDED: usize = 1000;
@@ -92,6 +93,11 @@ impl Spool {
         Ok(first.map(|story| story.opening.handle.clone()))
     }
 
+    /// Its submissions then never wait for one another's answers.
+    pub fn expect_named_answers(&self, callee: &PeerId) -> Result<(), Error> {
+        tie(&self.shelves.callee_mark(callee), NOWHERE)
+    }
+
     pub fn admit(&mut self, opening: Opening) -> Result<Admission, Error> {
         let (_lock, handle) = (self.lock()?, opening.handle.clone());
         if self.shelves.knows(&handle) {
@@ -109,7 +115,8 @@ impl Spool {
             return Ok(Admission::Behind(other));
         }
         let path = self.shelves.path(OPEN, &handle);
-        files::replace(&path, line(&Entry::Opened(opening)).as_bytes()).map_err(Error::at(&path))?;
+        files::replace(&path, self.shelves.line(&handle, &Entry::Opened(opening))?.as_bytes())
+            .map_err(Error::at(&path))?;
         Ok(Admission::New)
     }
 
@@ -184,7 +191,8 @@ impl Spool {
         let path = [OPEN, ENDED].map(|shelf| self.shelves.path(shelf, handle)).into_iter().find(|path| path.exists());
         let path = path.ok_or_else(|| Error::Forgotten(handle.to_string()))?;
         let mut file = files::open_lines(&path).map_err(Error::at(&path))?;
-        file.write_all(entry.map(line).unwrap_or_default().as_bytes()).map_err(Error::at(&path))?;
+        let line = entry.map(|entry| self.shelves.line(handle, entry)).transpose()?;
+        file.write_all(line.unwrap_or_default().as_bytes()).map_err(Error::at(&path))?;
         Ok(file)
     }
 
@@ -242,10 +250,6 @@ impl Spool {
     }
 }
 
-fn line(entry: &Entry) -> String {
-    format!("{}\n", json!(entry))
-}
-
 /// A tie that exists is left as it is.
 fn tie(path: &Path, to: &str) -> Result<(), Error> {
     match std::os::unix::fs::symlink(to, path) {
@@ -290,7 +294,7 @@ mod tests {
     #[test]
     fn a_torn_line_is_dropped_and_old_tasks_are_forgotten_but_open_ones_never() {
         let folder = tempfile::tempdir().unwrap();
-        let shelves = Shelves(folder.path().into());
+        let shelves = Shelves(folder.path().into(), None);
         let mut spool = Spool::open(shelves.clone()).unwrap();
         let append = |path| File::options().append(true).open(path).unwrap();
         for name in ["old", "new"] {
@@ -312,7 +316,7 @@ mod tests {
     #[test]
     fn an_overlong_journal_keeps_how_the_task_stands_and_not_the_bulk() {
         let folder = tempfile::tempdir().unwrap();
-        let mut spool = Spool::open(Shelves(folder.path().into())).unwrap();
+        let mut spool = Spool::open(Shelves(folder.path().into(), None)).unwrap();
         let handle = submit(&mut spool, "long");
         file(&mut spool, "task_accepted", json!({"in_reply_to": "long"}));
         let path = spool.shelves.path(OPEN, &handle);

@@ -12,7 +12,7 @@ use tokio::sync::{Notify, mpsc, oneshot, watch};
 use tokio::time::timeout;
 
 use super::courier::{self, Failure, Parcel, Retry};
-use super::journal::{Handle, Shelves};
+use super::journal::{Cipher, Handle, Shelves};
 use super::spool::Spool;
 use super::story::Entry;
 use super::{Error, inbox};
@@ -75,9 +75,11 @@ impl Switchboard {
         address: Address,
         id: PeerId,
         folder: &Path,
+        cipher: Option<Cipher>,
         patience: Duration,
     ) -> Result<(Arc<Self>, Connections), Error> {
-        let shelves = Shelves(std::path::absolute(folder).map_err(Error::at(folder))?.join(id.as_str()));
+        let shelves =
+            Shelves(std::path::absolute(folder).map_err(Error::at(folder))?.join(id.as_str()), cipher.map(Arc::new));
         let ((parcels, to_post), (stop, mut is_stopped)) = (mpsc::channel(MAX_PARCELS), watch::channel(false));
         let board = Arc::new(Self {
             address,

@@ -24,7 +24,11 @@ pub fn run(folder: &Path, Command::Definitions { no_users }: &Command) -> anyhow
     let config = &site.config;
     let broker = config.broker.as_ref().context("the site has no broker; add `[broker]` to labharness.toml")?;
     let remote = config.callers.iter().filter(|(id, _)| **id != PeerId::local());
-    let callers: Vec<_> = remote.map(|(id, caller)| (id, caller.broker_user.as_deref())).collect();
+    // An import replaces a user's rights, so another box's are left to its own definitions.
+    let remote = remote.map(|(id, caller)| (id, caller.broker_user.as_deref().filter(|_| !caller.is_a_box)));
+    // A box that delegates is a caller too, under its own id and login.
+    let itself = (!config.delegates.is_empty()).then(|| (&config.callee, Some(broker.url.first().user())));
+    let callers: Vec<_> = remote.chain(itself).collect();
     let mut definitions = broker::definitions(broker, &config.callee, &callers);
     if *no_users {
         definitions["users"] = serde_json::json!([]);

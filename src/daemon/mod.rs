@@ -8,6 +8,7 @@
 //! | tools | the MCP servers' processes |
 //! | broker | the AMQP connections |
 //! | enquiries | callers' requests for capabilities and artifacts, and a connection for the replies |
+//! | envoy, caller | the calls on other boxes, once there has been one |
 //! | alarms, one per webhook, mqtt, metrics | what goes out to staff (see `telemetry`) |
 //! | console | the control socket |
 //! | web | the web console's connections |
@@ -21,6 +22,7 @@ mod clerk;
 pub mod clock;
 pub mod custody;
 mod enquiries;
+mod envoy;
 pub mod front_desk;
 mod history;
 pub mod journal;

@@ -10,6 +10,7 @@ use uuid::Uuid;
 use super::clerk::Event;
 use super::clock::Clock;
 use super::custody::StateFolder;
+use super::envoy::Envoy;
 use super::journal::Journal;
 use super::planner::{self, Planner};
 use super::registry::Premises;
@@ -38,6 +39,7 @@ pub struct Lab {
     pub guard: Guard,
     planner: Planner,
     toolbox: Toolbox,
+    envoy: Envoy,
     events: mpsc::Sender<Event>,
 }
 
@@ -53,6 +55,7 @@ impl Lab {
             clock: Clock::new(site.config.clock_has_battery),
             space: Space::watch(state, site.config.storage.reserve),
             journal: Journal::open(state, sealer.clone())?,
+            envoy: Envoy::new(site.clone(), state.path("children"), sealer.clone(), events.clone()),
             artifacts: Artifacts { folder: state.sessions(), sealer },
             secret_at: None,
             broker_status: if site.config.broker.is_some() { "connecting" } else { "none is configured" }.into(),
@@ -196,6 +199,7 @@ impl Premises for Lab {
                     let _ = events.send(Event::Input(Input::ToolAnswered { session, op, outcome }));
                 });
             }
+            Action::Child { bond, order } => self.envoy.order(bond, order),
             Action::TakeOver { outputs } => self.guard.send(Request::TakeOver { outputs }, drop),
             Action::Sample { session, process_s, is_secret } => self.sample(session, process_s, is_secret)?,
             Action::Collect { session } => {

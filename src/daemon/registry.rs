@@ -62,7 +62,9 @@ impl<M: Medium, P: Premises> Registry<M, P> {
         let mailroom = Mailroom::open(&store, site.config.broker.as_ref().is_some_and(|broker| broker.uses_tls()))?;
         let mut registry = Self { sessions, retention: Retention::open(&store)?, store, mailroom, premises };
         let effects = registry.in_world(|sessions, world| sessions.recover(stored, world));
-        registry.perform(effects).map(|()| registry)
+        registry.perform(effects)?;
+        let bonds = registry.store.scan(session::BONDS).map(|bond| Ok(bond?.value)).collect::<Result<_, Error>>()?;
+        registry.handle(Input::Bonds(bonds)).map(|()| registry)
     }
 
     /// Once this returns, the command may be acknowledged.

@@ -46,10 +46,12 @@ fn safety(site: &Site, capability: &Capability) -> Safety {
     let floor = capability.risk_floor.unwrap_or(capability.risk_ceiling);
     let approval_from = if capability.requires_human_approval { Risk::R3 } else { Risk::R5 }.max(floor);
     let approval_from = Some(approval_from).filter(|risk| *risk <= capability.risk_ceiling);
+    let mut actions = capability.skills.iter().flat_map(|name| skill::actions_in(site, &site.skills[name].steps));
+    let delegates = actions.any(|action| matches!(action, Action::Delegate { .. }));
     Safety {
         risk_ceiling: capability.risk_ceiling,
         requires_human_approval: approval_from.is_some(),
-        involves_physical_resources: !instruments.is_empty(),
+        involves_physical_resources: !instruments.is_empty() || delegates,
         resource_types: instruments.into_iter().collect(),
         hazard_categories: categories.into_iter().collect(),
         risk_floor: Some(floor),

@@ -3,10 +3,11 @@
 //! The checks come in the protocol's order: [`identify`], [`screen`], and [`assess`] once there is a plan.
 
 mod declaration;
+mod lineage;
+mod outside;
 mod range;
 mod rehearsal;
 mod token;
-mod tools;
 mod wear;
 
 use std::collections::BTreeSet;
@@ -16,6 +17,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 pub use self::declaration::declare;
+pub use self::lineage::via_here;
 pub use self::range::steer;
 pub use self::token::{Grant, TokenKey};
 use crate::hcp::{self, PeerId, ReasonCode, Rejection, Risk, Task};
@@ -71,6 +73,7 @@ pub fn screen(site: &Site, id: &PeerId, task: &Task, age: Duration) -> Result<Op
             .suggesting("check your clock, and submit it again with a new message_id if it is still wanted"));
     }
     let (_, capability) = access(site, id, task)?;
+    lineage::screen(site, task)?;
     let invalid = |cause: String| Rejection::new(ReasonCode::InvalidInput, cause);
     if let Some(schema) = &capability.input_schema {
         hcp::conforms(schema, &task.inputs).map_err(|fault| invalid(format!("inputs: {fault}")))?;
@@ -160,7 +163,10 @@ pub fn assess(
     let mut assessment = assess_for_anyone(site, capability, calls, now)?;
     let variants = range::variants(site, &assessment.program).unwrap_or_default();
     let class = task.constraints.data_classification;
-    std::iter::once(&assessment.program).chain(&variants).try_for_each(|program| tools::admit(site, program, class))?;
+    for program in std::iter::once(&assessment.program).chain(&variants) {
+        outside::admit(site, program, class)?;
+        lineage::admit(site, task, program)?;
+    }
     let (risk, limit) = (assessment.risk, caller.max_risk.min(believed));
     if risk > limit {
         let remedy =
@@ -172,6 +178,7 @@ pub fn assess(
         .at(risk)
         .suggesting(format!("leave out its most hazardous steps, or {remedy}")));
     }
+    lineage::check_risk(task, risk)?;
     let asked = task.constraints.max_duration.map_or(Duration::MAX, |asked| asked.0);
     assessment.max_duration = assessment.max_duration.min(caller.max_duration.0).min(asked);
     Ok(assessment)
@@ -204,7 +211,7 @@ pub fn assess_for_anyone(
     let takes = site.real(Duration::from_secs_f64(takes_s));
     let is_unattended = now.is_some_and(|now| is_unattended(site, &hazards, now, takes_s));
     let risk = if is_unattended { touched.raised() } else { touched }
-        .max(programs().map(|program| tools::risk(site, program)).fold(Risk::R1, Risk::max))
+        .max(programs().map(|program| outside::risk(site, program)).fold(Risk::R1, Risk::max))
         .max(capability.risk_floor.unwrap_or(capability.risk_ceiling));
 
     let rehearse = |program| rehearsal::rehearse(site, program).and_then(|()| wear::check(site, program));

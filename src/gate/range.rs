@@ -2,8 +2,9 @@
 
 use std::collections::BTreeSet;
 
+use super::outside::Terms;
 use super::{Assessment, rehearsal, wear};
-use crate::procedure::{self, Course, Op, Program, Pursuit};
+use crate::procedure::{self, Course, Program, Pursuit};
 use crate::rules::risk;
 use crate::site::Site;
 
@@ -25,20 +26,20 @@ pub fn steer(site: &Site, terms: &Assessment, pursuits: &[Pursuit]) -> Result<Pr
     if let Some((channel, _)) = program.writes().find(|write| !is_covered(write)) {
         return Err(format!("it would write {channel} in a way that the task's terms don't cover"));
     }
-    check_tools(site, &program).map(|()| program)
+    check_outside(site, &program).map(|()| program)
 }
 
-/// A tool under a condition on the round's value may lie between the values that the plan was checked at.
-fn check_tools(site: &Site, steered: &Program) -> Result<(), String> {
-    let tools_of = |program: &Program| -> BTreeSet<String> {
-        program.ops.iter().filter_map(Op::tool_call).map(|call| call.skill.clone()).collect()
+/// A tool or a delegation under a condition on the round's value may lie between the values that the plan was checked at.
+fn check_outside(site: &Site, steered: &Program) -> Result<(), String> {
+    let skills_of = |program: &Program| -> BTreeSet<String> {
+        program.ops.iter().filter_map(|op| Terms::of(op, site)).map(|terms| terms.skill.into()).collect()
     };
-    let mut unchecked = tools_of(steered);
+    let mut unchecked = skills_of(steered);
     if !unchecked.is_empty() {
         let first = procedure::compile(site, &steered.calls)?;
         for checked in variants(site, &first)?.iter().chain([&first]) {
-            unchecked = &unchecked - &tools_of(checked);
+            unchecked = &unchecked - &skills_of(checked);
         }
     }
-    unchecked.first().map_or(Ok(()), |tool| Err(format!("it would call {tool}, which the task's terms don't cover")))
+    unchecked.first().map_or(Ok(()), |skill| Err(format!("it would call {skill}, which the task's terms don't cover")))
 }

@@ -12,7 +12,7 @@ use sha2::{Digest, Sha256};
 use uuid::Uuid;
 
 use super::enquiry::{ARTIFACT_REQUEST, CAPABILITIES_REQUEST, MAX_ENQUIRY_BYTES};
-use super::{DataClass, PeerId, Priority, ReasonCode, Rejection, duration};
+use super::{DataClass, Lineage, PeerId, Priority, ReasonCode, Rejection, duration};
 
 /// A larger submission is rejected.
 const MAX_SUBMISSION_BYTES: usize = 256 << 10;
@@ -180,7 +180,7 @@ pub(super) fn time_sent(envelope: &Value) -> Result<Timestamp, Rejection> {
     })
 }
 
-fn nesting(value: &Value) -> usize {
+pub(super) fn nesting(value: &Value) -> usize {
     match value {
         Value::Array(items) => 1 + items.iter().map(nesting).max().unwrap_or(0),
         Value::Object(fields) => 1 + fields.values().map(nesting).max().unwrap_or(0),
@@ -221,6 +221,7 @@ impl Task {
         if self.constraints.max_duration.is_some_and(|limit| limit.0.is_zero() || limit.0 > MAX_DURATION) {
             return Err("constraints.max_duration must be longer than zero, and at most a thousand years".into());
         }
+        Lineage::in_context(&self.context)?;
         match &self.expected_output.schema {
             Some(schema) if references(schema) > MAX_SCHEMA_REFERENCES => Err(format!(
                 "expected_output.schema may have {MAX_SCHEMA_REFERENCES} references; write some of them out"
@@ -230,6 +231,11 @@ impl Task {
             }
             None => Ok(()),
         }
+    }
+
+    /// If another box has delegated it.
+    pub fn lineage(&self) -> Option<Lineage> {
+        Lineage::in_context(&self.context).ok()?
     }
 
     /// Whether `outputs` are what the caller asked for.

@@ -1,11 +1,13 @@
 //! One step of a plan, and reading the steps that a caller spells out.
 
+use std::collections::BTreeSet;
+
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use crate::site::capability::Capability;
-use crate::site::skill::Skill;
+use crate::site::skill::{Action, Skill, actions_in};
 use crate::site::units::{Quantity, Unit};
 use crate::site::{Site, lookup};
 
@@ -56,7 +58,7 @@ fn argument(skill: &Skill, name: &str, value: &Value) -> Result<f64, String> {
 }
 
 impl Call {
-    /// As people read it: `heat_furnace(temperature = 750 °C)`.
+    /// As people read it: `heat_furnace(temperature = 750 °C)`, and whatever it asks of other boxes.
     pub fn show(&self, site: &Site) -> String {
         let unit =
             |name: &str| site.skills.get(&self.skill).and_then(|skill| skill.params.get(name)).map(|param| &param.unit);
@@ -66,6 +68,17 @@ impl Call {
             Some(unit) => format!("{name} = {value} {unit}"),
             None => format!("{name} = {value}"),
         };
-        format!("{}({})", self.skill, self.args.iter().map(show).collect::<Vec<_>>().join(", "))
+        let args = self.args.iter().map(show).collect::<Vec<_>>().join(", ");
+        format!("{}({args}){}", self.skill, self.show_delegations(site))
+    }
+
+    fn show_delegations(&self, site: &Site) -> String {
+        let skill = site.skills.get(&self.skill).filter(|_| !site.config.delegates.is_empty());
+        let asks = skill.into_iter().flat_map(|skill| actions_in(site, &skill.steps)).filter_map(|action| {
+            let Action::Delegate { callee, skill } = action else { return None };
+            let commission = &site.config.delegates[callee].skills[skill];
+            Some(format!(", which asks the box `{callee}` for {} at up to {}", commission.capability, commission.risk))
+        });
+        asks.collect::<BTreeSet<_>>().into_iter().collect()
     }
 }

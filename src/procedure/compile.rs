@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 use serde::Deserialize;
 
 pub use self::seek::Course;
-use super::{Call, Condition, Goal, Op, OpKind, Program, Prospect, ToolCall, goal, side_by_side_s};
+use super::{Call, Condition, Delegation, Goal, Op, OpKind, Program, Prospect, ToolCall, goal, side_by_side_s};
 use crate::analysis::Analysis;
 use crate::site::expr::Expr;
 use crate::site::skill::{Action, Operand, PREVIOUS, Scope, Step};
@@ -154,6 +154,10 @@ impl<'a> Compiler<'a> {
             Action::Tool { server, skill } => {
                 let call = ToolCall::new(site, server, skill, scope, &self.ops)?;
                 self.push(call.terms(site).timeout.0.as_secs_f64(), OpKind::Tool(call.into()));
+            }
+            Action::Delegate { callee, skill } => {
+                let (delegation, takes_s) = Delegation::new(site, (callee, skill), scope, &self.ops)?;
+                self.push(takes_s, OpKind::Delegate(delegation.into()));
             }
             Action::Call { skill, with } => {
                 let unit = |name: &str| Some(&site.skills[skill].params[name].unit);

@@ -6,6 +6,7 @@ mod bench;
 mod call;
 mod compile;
 mod cursor;
+mod delegation;
 mod finding;
 mod goal;
 mod interruption;
@@ -28,6 +29,7 @@ use serde::{Deserialize, Serialize};
 pub use self::bench::{Bench, Reading, Sample};
 pub use self::call::{Call, MAX_STEPS, calls_in};
 pub use self::compile::{Course, check_skills, compile, compile_along};
+pub use self::delegation::Delegation;
 pub use self::finding::Measurement;
 pub use self::goal::{Advice, Chooser, Dilemma, Goal, Pursuit};
 pub use self::prospect::Prospect;
@@ -86,6 +88,7 @@ pub enum OpKind {
         prompt: String,
     },
     Tool(Box<ToolCall>),
+    Delegate(Box<Delegation>),
     /// Goes on at the operation `to` if the condition comes out as `when`.
     Skip {
         condition: Condition,

@@ -11,7 +11,7 @@ use super::cursor::Cursor;
 use super::finding::Finding;
 use super::standing::Standing;
 use super::tally::Count;
-use super::{Bench, Op, OpKind, Program, ToolCall};
+use super::{Bench, Delegation, Op, OpKind, Program, ToolCall};
 use crate::site::Site;
 use crate::site::driver::Value;
 
@@ -57,6 +57,11 @@ pub enum Need {
     /// `op` is its index in the program.
     Tool {
         call: Box<ToolCall>,
+        op: usize,
+    },
+    /// It is given again after an interruption.
+    Child {
+        terms: Box<Delegation>,
         op: usize,
     },
     /// Or the answer to what it has asked for.
@@ -110,6 +115,10 @@ impl Run {
                 | OpKind::Fork { .. }
                 | OpKind::Decide { .. }
                 | OpKind::Tool(_) => false,
+                OpKind::Delegate(it) => {
+                    let miss = format!("{} on `{}` hasn't ended", it.skill, it.callee);
+                    self.lanes()[lane].has_come(Some(miss), site, it.within_s)?
+                }
                 OpKind::Fail { message } => return Err(message.clone()),
                 OpKind::Settle { channel, within_s } => {
                     self.note_approach(lane, channel, program, bench);
@@ -165,6 +174,7 @@ impl Run {
                 OpKind::Ask { prompt } => Need::Confirmation { prompt: prompt.clone() },
                 OpKind::Decide { goal } => Need::Decision { goal: *goal },
                 OpKind::Tool(call) => Need::Tool { call: call.clone(), op: cursor.next },
+                OpKind::Delegate(terms) => Need::Child { terms: terms.clone(), op: cursor.next },
                 _ => return None,
             };
             Some((cursor, need))
@@ -231,7 +241,10 @@ impl Run {
 
     /// The cursor that awaits the answer to a write to this channel, or else to a read.
     fn asker(&mut self, program: &Program, written: Option<&str>) -> Option<&mut Cursor> {
-        let fits = |op: &Op| op.tool_call().is_none() && op.write().map(|(channel, _)| channel) == written;
+        let fits = |op: &Op| match &op.kind {
+            OpKind::Set { channel, .. } => written == Some(channel),
+            kind => written.is_none() && matches!(kind, OpKind::Read { .. }),
+        };
         self.lanes_mut().iter_mut().find(|cursor| cursor.is_asking && cursor.op(program).is_some_and(fits))
     }
 

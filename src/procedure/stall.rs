@@ -27,6 +27,7 @@ impl Run {
                     real(op.takes_s).max(cursor.nearest.map_or(Duration::ZERO, |(_, at)| at.mul_f64(1.0 + SLOWING)))
                 }
                 OpKind::WaitUntil { within_s, .. } => real(op.takes_s.midpoint(within_s)),
+                OpKind::Delegate(ref it) => real(op.takes_s.midpoint(it.within_s)),
                 // These fail within a short limit of their own, or wait for a person.
                 _ => return None,
             };

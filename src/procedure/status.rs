@@ -75,6 +75,7 @@ impl Run {
             OpKind::Skip { condition, .. } => Some(format!("waiting for a reading to decide {condition}")),
             OpKind::Decide { .. } => Some("deciding on the next round".into()),
             OpKind::Tool(call) => Some(format!("waiting for the tool {}", call.skill)),
+            OpKind::Delegate(it) => Some(format!("waiting for the box `{}`", it.callee)),
             _ => held_back(cursor),
         };
         self.lanes().iter().filter_map(activity).reduce(|first, second| format!("{first}; {second}"))

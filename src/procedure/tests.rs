@@ -90,7 +90,11 @@ impl Rig {
                     }
                 }
                 Need::Nothing => break requests.push("end".into()),
-                Need::Time | Need::Confirmation { .. } | Need::Decision { .. } | Need::Tool { .. } => break,
+                Need::Time
+                | Need::Confirmation { .. }
+                | Need::Decision { .. }
+                | Need::Tool { .. }
+                | Need::Child { .. } => break,
             }
         }
         Ok(requests.join(" "))

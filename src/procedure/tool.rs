@@ -2,10 +2,10 @@
 
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value as Json, json};
+use serde_json::{Map, Value as Json};
 
 use super::{Measurement, Op, OpKind, Program, Run};
-use crate::site::skill::Scope;
+use crate::site::skill::{Scope, json_number};
 use crate::site::{Site, tools};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -29,9 +29,7 @@ impl ToolCall {
         if let Some(name) = tool.readings.values().find(|name| !is_read(name)) {
             return Err(format!("{skill} works on readings of `{name}`; put a step that takes them before it"));
         }
-        // A server that wants an integer may refuse 3.0.
-        let number = |value: f64| if value as i32 as f64 == value { json!(value as i32) } else { json!(value) };
-        let quantities = scope.values.iter().map(|(name, value)| (name.clone(), number(*value)));
+        let quantities = scope.values.iter().map(|(name, value)| (name.clone(), json_number(*value)));
         Ok(Self {
             server: server.into(),
             skill: skill.into(),

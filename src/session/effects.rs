@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use uuid::Uuid;
 
+use super::children::{Bond, Order};
 use crate::hcp::{DataClass, Message, PeerId, Task};
 use crate::procedure::Dilemma;
 use crate::site::units::Time;
@@ -106,6 +107,11 @@ pub enum Action {
         session: Uuid,
         op: usize,
         request: ToolRequest,
+    },
+    /// Answered with `Input::Child`, for as long as there is news.
+    Child {
+        bond: Bond,
+        order: Order,
     },
     /// Cuts the start-up cool-down short, for a task that resumes.
     TakeOver {

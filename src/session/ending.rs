@@ -29,12 +29,14 @@ impl Session {
                 ),
             ]);
         }
+        self.progress.run.outputs.extend(self.delegations_ahead());
         self.end(Outcome::Completed, turn);
     }
 
     pub fn end(&mut self, outcome: Outcome, turn: &mut Turn) {
         self.end_recovery(turn);
         self.record_pause(turn);
+        self.abort_children(turn);
         let outcome = match outcome {
             Outcome::Completed => self
                 .check_outputs(turn)

@@ -102,6 +102,7 @@ pub fn submit(live: &mut IndexMap<Uuid, Session>, arrival: Arrival, turn: &mut T
         granted: None,
         earlier_readings: Vec::new(),
         pursuits: Vec::new(),
+        children: Vec::new(),
         dossier: Default::default(),
     };
     let session = live.entry(brief.id).or_insert(Session::new(brief, new_progress(turn)));
@@ -136,6 +137,7 @@ fn new_progress(turn: &Turn) -> Progress {
         sequence: 0,
         run: Run::default(),
         recent_readings: Vec::new(),
+        relayed: Default::default(),
         checkpoints: 0,
         warnings: Vec::new(),
         risk_events: Vec::new(),

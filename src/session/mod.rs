@@ -9,8 +9,10 @@
 //! `intake` takes commands, within what `load` allows. `queue` decides who is next, `work` runs a task, `ending`
 //! closes it, `operator` takes people's verbs, and `stream` tells the caller. `readings` keeps what a task reads, for
 //! `table` and `plot`. `rounds` decides how a goal goes on. `recovery` follows a restart, and `salvage` the loss of
-//! the store. `dossier` gathers the facts for its run record.
+//! the store. `dossier` gathers the facts for its run record. `tools` and `children` see to the steps that
+//! MCP servers and other boxes carry out.
 
+mod children;
 pub mod dossier;
 mod effects;
 mod ending;
@@ -45,6 +47,7 @@ use rand_chacha::ChaCha20Rng;
 use rand_chacha::rand_core::{Rng, SeedableRng};
 use uuid::Uuid;
 
+pub use self::children::{BONDS, Bond, Ending, News, Order};
 pub use self::effects::{Action, Audit, Effects, Ended, File, Mail, ToolRequest};
 pub use self::intake::Arrival;
 use self::load::Rates;
@@ -99,6 +102,12 @@ pub enum Input {
         op: usize,
         outcome: Result<serde_json::Value, String>,
     },
+    Child {
+        bond: Bond,
+        news: News,
+    },
+    /// Those that were stored when the daemon last ran.
+    Bonds(Vec<Bond>),
     ShutDown {
         session: Uuid,
         failure: Option<String>,
@@ -221,6 +230,8 @@ impl Sessions {
                 Input::ToolAnswered { session, op, outcome } => {
                     with(session, Box::new(|it| it.tool_answered(op, outcome, turn)))
                 }
+                Input::Child { bond, news } => children::hear(live, bond, news, turn),
+                Input::Bonds(bonds) => children::take_up(live, bonds, turn),
                 Input::ShutDown { session, failure } => with(session, Box::new(|it| it.shut_down(failure, turn))),
                 Input::Collected { session, artifacts } => with(session, Box::new(|it| it.collected(artifacts, turn))),
                 Input::Lost { channel, message } => live.values_mut().for_each(|it| it.lost(&channel, &message, turn)),

@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use indexmap::IndexMap;
 use serde_json::json;
@@ -117,6 +118,7 @@ impl Session {
 
     /// With its instruments free: runs the gate again, then asks for approval or starts.
     fn go_ahead(&mut self, turn: &mut Turn) -> Result<(), Rejection> {
+        self.check_deadline(turn)?;
         self.assess(turn)?;
         let Some(assessment) = self.brief.assessment.as_ref().filter(|_| !self.is_dry_run()) else {
             self.accept(turn);
@@ -136,10 +138,26 @@ impl Session {
         Ok(())
     }
 
+    /// For a task that another box has delegated: the process time until that box's deadline.
+    fn time_to_deadline(&self, turn: &Turn) -> Option<Duration> {
+        Some(self.brief.task.lineage()?.time_left(turn.world.moment.at).mul_f64(turn.site.speed()))
+    }
+
+    pub fn check_deadline(&self, turn: &Turn) -> Result<(), Rejection> {
+        match self.time_to_deadline(turn) {
+            Some(Duration::ZERO) => {
+                Err(Rejection::new(ReasonCode::Expired, "its parent's deadline passed before it could start")
+                    .suggesting("allow the step more time, or check that the two boxes' clocks agree"))
+            }
+            _ => Ok(()),
+        }
+    }
+
     fn accept(&mut self, turn: &mut Turn) {
         let (site, Some(assessment)) = (turn.site, &self.brief.assessment) else { return };
         let risk = if self.is_dry_run() { Risk::R1 } else { assessment.risk };
-        let (max_duration, takes_s) = (assessment.max_duration, assessment.program.takes_s());
+        let max_duration = assessment.max_duration.min(self.time_to_deadline(turn).unwrap_or(Duration::MAX));
+        let takes_s = assessment.program.takes_s();
         let grant = Grant {
             session: self.brief.id,
             risk,
@@ -177,7 +195,7 @@ impl Session {
         }
         match self.prompt(|capability| &capability.confirm_loading, turn) {
             Some(prompt) => self.pause(Pause::Loading(prompt), turn),
-            None => self.work(std::time::Duration::ZERO, turn),
+            None => self.work(Duration::ZERO, turn),
         }
     }
 }

@@ -37,6 +37,7 @@ impl Session {
         }
         let results = Some(&self.progress.run.tool_results).filter(|results| !results.is_empty());
         outputs.extend(results.map(|results| (tools::OUTPUT.into(), json!(results))));
+        outputs.extend(self.child_reports());
         outputs
     }
 

@@ -1,5 +1,6 @@
 //! What is stored of a session. These shapes are the store's format: change them only with a migration.
 
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
@@ -9,6 +10,7 @@ use sha2::{Digest, Sha256};
 use uuid::Uuid;
 
 use super::Turn;
+use super::children::Child;
 use super::dossier::Dossier;
 use super::effects::{Audit, Change, Ended};
 use super::moment::Moment;
@@ -70,6 +72,8 @@ pub struct Brief {
     /// The decisions on each of its goals that has begun.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub pursuits: Vec<Pursuit>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub children: Vec<Child>,
     #[serde(default)]
     pub dossier: Dossier,
 }
@@ -93,6 +97,9 @@ pub struct Progress {
     pub run: Run,
     #[serde(default)]
     pub recent_readings: Vec<Measurement>,
+    /// The sequence of the last event that was relayed from each running child, by its submission's message id.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub relayed: BTreeMap<String, u64>,
     pub checkpoints: u64,
     pub warnings: Vec<String>,
     pub risk_events: Vec<String>,

@@ -48,6 +48,9 @@ impl Session {
             Phase::Refused(Rejection::new(code, cause).suggesting("submit it again, with a new message_id"))
         };
         match &self.progress.phase {
+            Phase::Planning | Phase::Queued | Phase::AwaitingApproval if let Err(late) = self.check_deadline(turn) => {
+                self.enter(Phase::Refused(late));
+            }
             Phase::Planning | Phase::Queued if waited > limits.queue_timeout.0 => {
                 self.enter(refusal(
                     ReasonCode::ResourceUnavailable,
@@ -111,6 +114,9 @@ impl Session {
         let (Phase::Working, Some(assessment)) = (&self.progress.phase, &self.brief.assessment) else { return };
         let (program, run) = (&assessment.program, &mut self.progress.run);
         let before = run.position();
+        // A child may have completed during a pause. The time that has passed was spent waiting for it.
+        run.pass_delegations(|op| self.brief.children.iter().any(|child| child.has_completed(op)));
+        let elapsed = if run.position() == before { elapsed } else { Duration::ZERO };
         let advanced = run.advance(program, turn.bench(), elapsed);
         self.progress_changed |=
             run.position() != before || self.progress.elapsed >= self.working.stored + CHECKPOINT_EVERY;
@@ -124,10 +130,10 @@ impl Session {
     fn meet_needs(&mut self, turn: &mut Turn) {
         let (Some(assessment), Some((grant, token))) = (&self.brief.assessment, &self.brief.granted) else { return };
         let (site, key, session, elapsed) = (turn.site, turn.key, self.brief.id, self.progress.elapsed);
-        let mut requests = Vec::new();
+        let (mut requests, mut children) = (Vec::new(), Vec::new());
         loop {
             let permitted = match self.progress.run.take_need(&assessment.program) {
-                Need::Time => return turn.effects.actions.extend(requests),
+                Need::Time => break,
                 Need::Nothing => return self.end(Outcome::Completed, turn),
                 Need::Confirmation { prompt } => return self.pause(Pause::Prompt(prompt), turn),
                 Need::Decision { goal } => return self.decide(goal, turn),
@@ -137,6 +143,13 @@ impl Session {
                 Need::Tool { call, op } => {
                     key.check(site, grant, token, elapsed, None).map(|()| self.call_tool(&call, op, turn))
                 }
+                Need::Child { terms, op } => match key.check(site, grant, token, elapsed, None) {
+                    Ok(()) => {
+                        children.push((terms, op));
+                        continue;
+                    }
+                    Err(fault) => Err(fault),
+                },
                 Need::Write { channel, value } => {
                     // That it may have been sent must be on disk before it is.
                     self.progress_changed |= !site.rig.channels[&channel].spec.repeatable;
@@ -153,6 +166,8 @@ impl Session {
                 Err(fault) => return self.fail(ErrorCode::SafetyViolation, fault, turn),
             }
         }
+        turn.effects.actions.extend(requests);
+        children.into_iter().for_each(|(terms, op)| self.delegate(*terms, op, turn));
     }
 
     pub fn written(&mut self, channel: &str, value: f64, outcome: Result<(), Refusal>, turn: &mut Turn) {
@@ -250,9 +265,13 @@ impl Session {
         if before.is_some_and(|before| before < done) {
             self.checkpoint(format!("{done} of {count} steps are done"), turn);
         }
-        let is_thinned = is_strained(&self.brief.caller, &site.config.limits, turn.world)
+        progress.into_iter().for_each(|event| self.tell_progress(event, turn));
+    }
+
+    pub fn tell_progress(&mut self, event: Event, turn: &mut Turn) {
+        let is_thinned = is_strained(&self.brief.caller, &turn.site.config.limits, turn.world)
             && self.progress.elapsed < self.working.last_progress_event + THINNED_REPORT_EVERY;
-        if let Some(event) = progress.filter(|_| !is_thinned) {
+        if !is_thinned {
             self.working.last_progress_event = self.progress.elapsed;
             self.emit(event, turn);
         }

@@ -7,6 +7,7 @@ use indexmap::IndexMap;
 use serde::Deserialize;
 
 use super::broker::Broker;
+use super::delegates::Delegate;
 use super::monitoring::Monitoring;
 use super::schedule::Unattended;
 use super::storage::Storage;
@@ -47,6 +48,8 @@ pub struct Config {
     pub callers: IndexMap<PeerId, Caller>,
     #[serde(default)]
     pub tool_servers: IndexMap<String, Server>,
+    #[serde(default)]
+    pub delegates: IndexMap<PeerId, Delegate>,
 }
 
 #[derive(Debug, Deserialize)]
@@ -151,6 +154,9 @@ pub struct Caller {
     pub broker_user: Option<String>,
     /// Messages without a `user_id` are believed up to this risk.
     pub trusted_up_to: Option<Risk>,
+    /// It is a box that delegates, so its login has the rights that its own site's definitions give it.
+    #[serde(default)]
+    pub is_a_box: bool,
     /// Names, or `"*"` for all.
     pub capabilities: Vec<String>,
     pub max_risk: Risk,

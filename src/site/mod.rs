@@ -7,6 +7,7 @@ pub mod bus;
 pub mod capability;
 pub mod config;
 pub mod credentials;
+pub mod delegates;
 pub mod driver;
 pub mod example;
 pub mod expr;
@@ -36,7 +37,7 @@ use self::config::Config;
 pub use self::level::{Level, Relation, Test};
 use self::profile::Profile;
 use self::rig::Rig;
-use self::skill::Skill;
+use self::skill::{Action, Skill};
 pub use self::source::{Error, Files, Place, decode, lookup, read};
 
 pub const MAIN_FILE: &str = "labharness.toml";
@@ -84,8 +85,10 @@ impl Site {
         }
         let mut site = Self { files, place: main, config, rig, profile, skills, capabilities };
         site.adopt_tools()?;
+        site.adopt_commissions()?;
         site.skills.iter().try_for_each(|(name, skill)| skill.check(name, &site))?;
         site.check_tools()?;
+        site.check_delegates()?;
         site.capabilities.values().try_for_each(|capability| capability.check(&site))?;
         for (id, caller) in &site.config.callers {
             let place = site.place.key("callers").key(id).key("capabilities");
@@ -94,6 +97,14 @@ impl Site {
             }
         }
         Ok(site)
+    }
+
+    /// Refuses a reading with the name of an output that `holds` something else.
+    fn reserve_output(&self, output: &str, holds: &str) -> Result<(), Error> {
+        self.skills.values().flat_map(Skill::placed_steps).try_for_each(|(place, step)| {
+            let is_free = !matches!(&step.action, Action::Read { name, .. } if name == output);
+            place.require(is_free, format_args!("`{output}` holds {holds}; give this reading another name"))
+        })
     }
 
     /// A path named in a site file, which is relative to the site's folder. A credential of that name comes first.

@@ -10,7 +10,7 @@ use serde_json::{Map, Value};
 
 use super::bus::Endpoint;
 use super::driver::Kind;
-use super::skill::{Action, Param, Skill, Step};
+use super::skill::{Action, Param, Skill};
 use super::units::Time;
 use super::{Error, Place, Site};
 use crate::hcp::{DataClass, Risk};
@@ -112,12 +112,7 @@ impl Site {
             for (name, tool) in tools {
                 let place = self.place_of_server(server).key("tools").key(name);
                 let action = Action::Tool { server: server.clone(), skill: name.clone() };
-                let skill = Skill {
-                    description: tool.description.clone(),
-                    params: tool.params.clone(),
-                    steps: vec![Step { only_if: None, action }],
-                    place: place.clone(),
-                };
+                let skill = Skill::of_one_step(&tool.description, &tool.params, action, &place);
                 place.define(&mut self.skills, name.clone(), skill)?;
             }
         }
@@ -135,12 +130,9 @@ impl Site {
                 )));
             }
             server.tools.iter().try_for_each(|(name, tool)| tool.check(self, &place.key("tools").key(name)))?;
+            self.reserve_output(OUTPUT, "the tools' results")?;
         }
-        let steps = self.skills.values().flat_map(Skill::placed_steps);
-        steps.filter(|_| !self.config.tool_servers.is_empty()).try_for_each(|(place, step)| {
-            let is_free = !matches!(&step.action, Action::Read { name, .. } if name == OUTPUT);
-            place.require(is_free, format_args!("`{OUTPUT}` holds the tools' results; give this reading another name"))
-        })
+        Ok(())
     }
 
     /// The ports through which the rig can be reached, each with what uses it.

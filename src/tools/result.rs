@@ -3,9 +3,7 @@
 use rmcp::model::CallToolResult;
 use serde_json::Value;
 
-/// Each checkpoint rewrites a task's results.
-const MAX_BYTES: usize = 16_000;
-const MAX_DEPTH: usize = 8;
+use crate::hcp;
 
 /// Its structured content if it has any, and else its text.
 pub fn of(answer: CallToolResult) -> Result<Value, String> {
@@ -18,24 +16,13 @@ pub fn of(answer: CallToolResult) -> Result<Value, String> {
         }
         None => texts.join("\n").into(),
     };
-    match result.to_string().len() {
-        bytes if bytes > MAX_BYTES => Err(format!("its result has {bytes} bytes, and the limit is {MAX_BYTES}")),
-        _ if depth(&result) > MAX_DEPTH => Err(format!("its result is nested over {MAX_DEPTH} deep")),
-        _ => Ok(result),
-    }
+    hcp::check_size(&result).map_err(|fault| format!("its result {fault}"))?;
+    Ok(result)
 }
 
 /// A server's complaint, cut short and kept to one line, so that it can't pose as ours.
 pub fn quote(text: &str) -> String {
     format!("it said {:?}", format!("{text:.300}"))
-}
-
-fn depth(value: &Value) -> usize {
-    match value {
-        Value::Array(items) => 1 + items.iter().map(depth).max().unwrap_or(0),
-        Value::Object(fields) => 1 + fields.values().map(depth).max().unwrap_or(0),
-        _ => 0,
-    }
 }
 
 #[cfg(test)]
@@ -62,10 +49,10 @@ mod tests {
     fn a_result_that_is_too_long_too_deep_or_not_text_is_refused() {
         let nested =
             |depth| json!({"content": [], "structuredContent": (0..depth).fold(json!(1), |it, _| json!([it]))});
-        assert!(read(nested(MAX_DEPTH)).is_ok());
+        assert!(read(nested(8)).is_ok());
         for (answer, cause) in [
-            (nested(MAX_DEPTH + 1), "nested over 8 deep"),
-            (json!({"content": [text(&"x".repeat(MAX_BYTES))]}), "the limit is 16000"),
+            (nested(9), "nested over 8 deep"),
+            (json!({"content": [text(&"x".repeat(16_000))]}), "the limit is 16000"),
             (json!({"content": [{"type": "image", "data": "", "mimeType": "image/png"}]}), "only text and JSON"),
         ] {
             assert!(read(answer).unwrap_err().contains(cause), "{cause}");

@@ -150,7 +150,7 @@ impl Bench {
             Action::CallTool { session, op, .. } => Input::ToolAnswered { session, op, outcome: Ok(().into()) },
             Action::Collect { session } => Input::Collected { session, artifacts: Vec::new() },
             Action::TakeOver { .. } => return self.busy.clear(),
-            Action::Sample { .. } => return,
+            Action::Sample { .. } | Action::Child { .. } => return,
         };
         self.answers.push_back(answer);
     }

@@ -43,7 +43,8 @@ impl Session {
             }
             Span::AtLeast(_) => Outage::Unknown,
         };
-        let writes = self.outputs().next().is_some() || found == Found::Planning && !self.is_dry_run();
+        let writes =
+            self.outputs().next().is_some() || self.acts_elsewhere() || found == Found::Planning && !self.is_dry_run();
         let step = if writes { Step::Repeatable } else { Step::Read };
         let mut facts = Facts { found, bar: Bar::None, step, device: Device::Sound, outage, risk: Risk::UpToR4 };
         if self.progress.restarts.count >= MAX_RESTARTS {

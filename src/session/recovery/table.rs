@@ -16,7 +16,7 @@ pub enum Found {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Step {
-    /// The whole task only reads.
+    /// The whole task only reads, here and on any other box.
     Read,
     Repeatable,
     /// A write that can't be repeated was under way.

@@ -1,5 +1,6 @@
 //! Sessions against a perfect rig and a store in memory, in virtual time.
 
+mod children;
 mod dossier;
 mod goals;
 mod life;
@@ -43,6 +44,8 @@ struct Lab {
     deferred: Option<VecDeque<Action>>,
     /// Those that are unanswered, each with its session and operation.
     tool_calls: Vec<(Uuid, usize, ToolRequest)>,
+    /// Every one that the link to other boxes was given.
+    orders: Vec<(Bond, Order)>,
 }
 
 fn step(skill: &str, args: Json) -> Json {
@@ -116,6 +119,7 @@ impl Lab {
             submitted: 0,
             deferred: None,
             tool_calls: Vec::new(),
+            orders: Vec::new(),
         }
     }
 
@@ -179,6 +183,11 @@ impl Lab {
             Action::Collect { session } => Some(Input::Collected { session, artifacts: Vec::new() }),
             Action::CallTool { session, op, request } => {
                 self.tool_calls.push((session, op, request));
+                None
+            }
+            Action::Child { bond, order } => {
+                assert!(self.records.contains_key(&format!("{BONDS}{}", bond.message_id)), "its bond isn't stored");
+                self.orders.push((bond, order));
                 None
             }
             Action::Plan { .. } | Action::Advise { .. } | Action::TakeOver { .. } | Action::Sample { .. } => None,
@@ -261,7 +270,13 @@ impl Lab {
         });
         let stored = stored.map(|(progress, brief)| (brief, progress)).collect();
         self.turn(|sessions, world| ((), sessions.recover(stored, world)));
+        self.handle(Input::Bonds(self.bonds()));
         self.handle(Input::Tick(Duration::ZERO));
+    }
+
+    fn bonds(&self) -> Vec<Bond> {
+        let stored = self.records.iter().filter(|(key, _)| key.starts_with(BONDS));
+        stored.map(|(_, bond)| serde_json::from_value(bond.clone()).unwrap()).collect()
     }
 
     /// Each answer so far, as its submission's number and "accepted" or the reason code.

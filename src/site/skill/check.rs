@@ -155,7 +155,11 @@ impl Checker<'_> {
             Action::Parallel { branches } if branches.len() < 2 => {
                 Err("`parallel` needs at least two lists of steps, as in [[…], […]]".into())
             }
-            Action::Ask { .. } | Action::Tool { .. } | Action::Block { .. } | Action::Parallel { .. } => Ok(()),
+            Action::Ask { .. }
+            | Action::Tool { .. }
+            | Action::Delegate { .. }
+            | Action::Block { .. }
+            | Action::Parallel { .. } => Ok(()),
         }
     }
 

@@ -11,7 +11,7 @@ pub mod trial;
 use indexmap::IndexMap;
 use serde::Deserialize;
 
-pub use self::operand::{Operand, Scope};
+pub use self::operand::{Operand, Scope, json_number};
 pub use self::seek::{Budget, Miss, Seek, actions_in};
 pub use self::step::{Action, Step};
 use super::Place;
@@ -60,6 +60,17 @@ impl Param {
 }
 
 impl Skill {
+    /// For a step that can't be written in a skill file, but is declared at `place`.
+    pub(super) fn of_one_step(
+        description: &str,
+        params: &IndexMap<String, Param>,
+        action: Action,
+        place: &Place,
+    ) -> Self {
+        let steps = vec![Step { only_if: None, action }];
+        Self { description: description.into(), params: params.clone(), steps, place: place.clone() }
+    }
+
     /// Its steps and those within them, but not those of the skills that it calls.
     pub fn all_steps(&self) -> impl Iterator<Item = &Step> {
         let mut ahead: Vec<_> = self.steps.iter().rev().collect();

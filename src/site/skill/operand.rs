@@ -26,6 +26,11 @@ impl Scope {
     }
 }
 
+/// A parameter's value for another program, which may refuse 3.0 where it wants an integer.
+pub fn json_number(value: f64) -> serde_json::Value {
+    if value as i32 as f64 == value { (value as i32).into() } else { value.into() }
+}
+
 /// A value in a step.
 #[derive(Debug)]
 pub enum Operand {

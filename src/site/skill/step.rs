@@ -5,6 +5,7 @@ use serde::{Deserialize, Deserializer, de};
 
 use super::rounds::{Count, Sweep};
 use super::{Operand, Seek};
+use crate::hcp::PeerId;
 use crate::site::Place;
 use crate::site::expr::Expr;
 
@@ -51,6 +52,11 @@ pub enum Action {
     /// The one step of a tool's skill. It can't be written, so only an allowed tool is ever called.
     Tool {
         server: String,
+        skill: String,
+    },
+    /// Likewise, the one step of a skill that another box carries out.
+    Delegate {
+        callee: PeerId,
         skill: String,
     },
     Block {
