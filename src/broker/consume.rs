@@ -11,8 +11,7 @@ use futures_lite::StreamExt;
 use lapin::message::Delivery;
 use lapin::options::{BasicAckOptions, BasicConsumeOptions};
 use lapin::types::AMQPValue;
-use lapin::{Channel, Consumer};
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{Notify, mpsc, oneshot};
 
 use super::status::{Board, Health, Side};
 use super::{Call, Error, Link, Office, Subscription};
@@ -23,7 +22,7 @@ use crate::site::broker::QueueType;
 const BEFORE_SUBSCRIBING_AGAIN: Duration = Duration::from_millis(200);
 
 const READ_AHEAD: u16 = 2000;
-/// With more than this in hand, it asks for no more until it has caught up.
+/// With more than this in hand, it asks for no more until half is done. What the broker has already sent still comes.
 const READ_AHEAD_BYTES: usize = 8 << 20;
 
 /// A cancelled consumer is replaced on the same connection, which keeps the claim to the callee id.
@@ -36,61 +35,60 @@ pub async fn commands(
 ) -> Result<Infallible, Error> {
     let subscription = Subscription::to_commands(callee);
     loop {
-        let (channel, _) = link.declare(&subscription, queue_type).await?;
-        link.in_time(channel.basic_qos(READ_AHEAD, Default::default())).await?;
-        // Alone, if the queue is of a type that allows that.
-        let options = BasicConsumeOptions { exclusive: queue_type == QueueType::Classic, ..Default::default() };
-        let consuming =
-            channel.basic_consume(subscription.queue.as_str().into(), "".into(), options, Default::default());
-        let deliveries = link.in_time(consuming).await?;
-        tracing::info!("receiving commands on {}", subscription.queue);
-        board.set(Side::Commands, Health::Up);
-        if work_through(deliveries, &channel, link, office).await? == End::CancelledByBroker {
-            let cause = format!("{} was deleted, or its consumer cancelled; subscribing again", subscription.queue);
-            tracing::warn!("{cause}");
-            board.set(Side::Commands, Health::Down(cause));
-            tokio::time::sleep(BEFORE_SUBSCRIBING_AGAIN).await;
-        }
-        // Whatever is unacknowledged must be back in its place before the next consumer comes.
-        link.in_time(channel.close(200, "done".into())).await?;
+        work_through(link, &subscription, queue_type, board, office).await?;
+        let cause = format!("{} was deleted, or its consumer cancelled; subscribing again", subscription.queue);
+        tracing::warn!("{cause}");
+        board.set(Side::Commands, Health::Down(cause));
+        tokio::time::sleep(BEFORE_SUBSCRIBING_AGAIN).await;
     }
 }
 
-#[derive(PartialEq)]
-enum End {
-    CancelledByBroker,
-    TooFarAhead,
-}
-
-/// Returns when the consumer has ended, and all that it brought has been handed over.
+/// Returns when the broker has cancelled the consumer, and all that it brought has been handed over.
 async fn work_through(
-    mut deliveries: Consumer,
-    channel: &Channel,
     link: &Link,
+    subscription: &Subscription,
+    queue_type: QueueType,
+    board: &Board<'_>,
     office: Office<'_>,
-) -> Result<End, Error> {
+) -> Result<(), Error> {
+    let (channel, _) = &link.declare(subscription, queue_type).await?;
+    link.in_time(channel.basic_qos(READ_AHEAD, Default::default())).await?;
+    // Alone, if the queue is of a type that allows that.
+    let options = BasicConsumeOptions { exclusive: queue_type == QueueType::Classic, ..Default::default() };
+    let queue = subscription.queue.as_str();
+    let consume = || link.in_time(channel.basic_consume(queue.into(), "".into(), options, Default::default()));
+
     let ((to_aborts, aborts), (to_others, others)) = (mpsc::unbounded_channel(), mpsc::unbounded_channel());
-    let bytes_in_hand = &Cell::new(0);
+    let (bytes_in_hand, progress) = (&Cell::new(0), &Notify::new());
     let sort = async move {
-        let mut end = End::CancelledByBroker;
-        while let Some(delivery) = deliveries.try_next().await? {
-            bytes_in_hand.update(|bytes| bytes + delivery.data.len());
-            let _ = if hcp::Command::is_abort(&delivery.data) { &to_aborts } else { &to_others }.send(delivery);
-            if bytes_in_hand.get() > READ_AHEAD_BYTES && end != End::TooFarAhead {
-                end = End::TooFarAhead;
-                link.in_time(channel.basic_cancel(deliveries.tag(), Default::default())).await?;
+        loop {
+            let (mut deliveries, mut is_full) = (consume().await?, false);
+            tracing::info!("receiving commands on {queue}");
+            board.set(Side::Commands, Health::Up);
+            while let Some(delivery) = deliveries.try_next().await? {
+                bytes_in_hand.update(|bytes| bytes + delivery.data.len());
+                let _ = if hcp::Command::is_abort(&delivery.data) { &to_aborts } else { &to_others }.send(delivery);
+                if bytes_in_hand.get() > READ_AHEAD_BYTES && !std::mem::replace(&mut is_full, true) {
+                    link.in_time(channel.basic_cancel(deliveries.tag(), Default::default())).await?;
+                }
+            }
+            if !is_full {
+                return Ok(());
+            }
+            while bytes_in_hand.get() > READ_AHEAD_BYTES / 2 {
+                progress.notified().await;
             }
         }
-        Ok(end)
     };
     let serve = async |mut line: mpsc::UnboundedReceiver<Delivery>| {
         while let Some(delivery) = line.recv().await {
             bytes_in_hand.update(|bytes| bytes - delivery.data.len());
+            progress.notify_one();
             hand_over(delivery, link, office).await?;
         }
         Ok(())
     };
-    tokio::try_join!(sort, serve(aborts), serve(others)).map(|(end, ..)| end)
+    tokio::try_join!(sort, serve(aborts), serve(others)).map(drop)
 }
 
 async fn hand_over(delivery: Delivery, link: &Link, office: Office<'_>) -> Result<(), Error> {

@@ -46,10 +46,14 @@ pub fn definitions(broker: &Broker, callee: &PeerId, callers: &[(&PeerId, Option
     let arguments: BTreeMap<_, _> = broker.queue_type.argument().into_iter().collect();
     let mut limits =
         json!({"max-length": MAX_QUEUED_EVENTS, "max-length-bytes": MAX_QUEUED_BYTES, "overflow": "reject-publish"});
-    if broker.queue_type == QueueType::Quorum {
-        // A caller's processes give each other's messages back, and RabbitMQ 4 would drop one after 20 deliveries.
-        limits["delivery-limit"] = i32::MAX.into();
+    // RabbitMQ 4 would drop a message after 20 deliveries. A caller's processes give each other's messages back, and
+    // the box gives back all that it has read ahead whenever it loses its connection.
+    let patience = (broker.queue_type == QueueType::Quorum).then_some(i32::MAX);
+    if let Some(deliveries) = patience {
+        limits["delivery-limit"] = json!(deliveries);
     }
+    let policies = events.iter().map(|queue| (queue, limits.clone()));
+    let policies = policies.chain(patience.map(|deliveries| (&commands, json!({"delivery-limit": deliveries}))));
     json!({
         "vhosts": [{"name": vhost}],
         "users": Value::from_iter(users.keys().map(|user| json!({"name": user, "password_hash": "", "tags": ""}))),
@@ -73,9 +77,9 @@ pub fn definitions(broker: &Broker, callee: &PeerId, callers: &[(&PeerId, Option
             "routing_key": it.key, "arguments": {},
         }))),
         // One for each queue, so that importing another box's definitions replaces none with a narrower pattern.
-        "policies": Value::from_iter(events.iter().map(|it| json!({
+        "policies": Value::from_iter(policies.map(|(it, definition)| json!({
             "name": it.queue, "vhost": vhost, "pattern": format!("^{}$", escape(&it.queue)),
-            "apply-to": "queues", "priority": 0, "definition": limits,
+            "apply-to": "queues", "priority": 0, "definition": definition,
         }))),
     })
 }
@@ -100,6 +104,15 @@ fn rights<'a>(box_user: &'a str, callee: &PeerId, callers: &[(&PeerId, Option<&'
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn no_quorum_queue_drops_a_message_for_being_given_back() {
+        let broker = toml::from_str("url = 'amqp://box:hunter2@host/lab'\nqueue_type = 'quorum'").unwrap();
+        let all = definitions(&broker, &"box".parse().unwrap(), &[(&"a".parse().unwrap(), None)]);
+        let limit = |policy: &Value| json!([policy["name"], policy["definition"]["delivery-limit"]]);
+        let limits = Value::from_iter(all["policies"].as_array().unwrap().iter().map(limit));
+        assert_eq!(limits, json!([["hcp.evt.a", i32::MAX], ["hcp.cmd.box", i32::MAX]]));
+    }
 
     #[test]
     fn a_shared_user_has_the_rights_of_each_of_its_callers_and_of_no_lookalike() {

@@ -36,10 +36,10 @@ fn serve_once(live: &mut IndexMap<Uuid, Session>, turn: &mut Turn) -> bool {
         live.values().filter(|it| it.holds_the_rig()).filter_map(Session::audience).collect();
     for id in in_turn {
         let wanted = instruments(site, live[&id].outputs());
-        let audience = live[&id].audience();
+        let could_start = wanted.is_disjoint(&taken) && has_room(live, &live[&id], site);
+        let audience = live[&id].audience().filter(|_| could_start);
         let is_private = audience.iter().all(|own| audiences.iter().all(|other| other == own));
-        let is_free =
-            live[&id].holds_the_rig() || wanted.is_disjoint(&taken) && is_private && has_room(live, &live[&id], site);
+        let is_free = live[&id].holds_the_rig() || could_start && is_private;
         // A task that waits keeps its instruments from those behind it, or a stream of small ones would starve it.
         taken.extend(wanted);
         audiences.extend(audience);
