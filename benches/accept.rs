@@ -44,7 +44,7 @@ fn run(length: Length) -> Vec<Row> {
                 tokio::time::sleep(std::time::Duration::from_millis(20)).await;
                 let began = Instant::now();
                 caller.submit(callee, &task).await;
-                assert_eq!(caller.receive().await["type"], "task_accepted");
+                caller.acceptance().await;
                 began.elapsed()
             };
             let ours = time(&mut caller, "box").await;

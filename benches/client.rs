@@ -65,24 +65,31 @@ impl Client {
         next.await.expect("a message within a minute").unwrap().unwrap()
     }
 
-    pub async fn receive(&mut self) -> Value {
+    async fn receive(&mut self) -> Value {
         let delivery = self.delivery().await;
         delivery.acker.ack(Default::default()).await.unwrap();
         serde_json::from_slice(&delivery.data).unwrap()
     }
 
-    /// Reads the rest of a session, which must be the only one and complete with no gap in its events. Gives the last.
+    /// Reads the next message, which must accept a task.
+    pub async fn acceptance(&mut self) -> Value {
+        let answer = self.receive().await;
+        assert_eq!(answer["type"], "task_accepted", "{answer}");
+        answer
+    }
+
+    /// Reads the rest of a session, which must be the only one and complete with no message missing. Gives the last.
     pub async fn see_through(&mut self) -> Value {
-        let mut sequence = 0;
+        let (mut sequence, mut has_result) = (0, false);
         loop {
             let message = self.receive().await;
-            assert!(message["type"] != "task_rejected" && message["type"] != "task_failed", "{message}");
+            has_result |= message["type"] == "task_completed";
             if message["type"] == "event" {
                 sequence += 1;
                 assert_eq!(message["payload"]["sequence"], sequence);
             }
             if message["payload"]["event_type"] == "session_closed" {
-                assert_eq!(message["payload"]["data"]["final_state"], "COMPLETED");
+                assert!(has_result, "{message}");
                 return message;
             }
         }

@@ -15,7 +15,7 @@ pub const BENCHMARK: Benchmark = Benchmark {
     name: "fleet",
     method: "\
 Each box is a daemon with one simulated instrument and no model. Ten callers each run tasks of three steps, one at a time and going round
-the boxes, until every box has had 100. Every event is checked off by its sequence number. The CPU is that of all the daemons, less what they use in
+the boxes, until every box has had 100. Each task's answer, result and numbered events are checked off. The CPU is that of all the daemons, less what they use in
 as long a time idle.",
     run,
 };
@@ -41,6 +41,7 @@ fn cpu_per_task(count: usize, length: Length) -> (f64, usize) {
     let work = async |client: &mut Client, first: usize, rounds: usize| {
         for number in (0..count).cycle().skip(first).take(rounds * count) {
             client.submit(&format!("box-{number}"), &task).await;
+            client.acceptance().await;
             client.see_through().await;
         }
     };

@@ -36,7 +36,7 @@ fn run(length: Length) -> Vec<Row> {
             let (mut caller, mut times) = (Client::caller(&vhost, "alpha").await, Vec::new());
             for _ in 0..plans {
                 caller.submit("box", &task).await;
-                let (accepted, closed) = (caller.receive().await, caller.see_through().await);
+                let (accepted, closed) = (caller.acceptance().await, caller.see_through().await);
                 let [began, ended] = [accepted, closed].map(|it| Timestamp::deserialize(&it["timestamp"]).unwrap());
                 times.push(ended.duration_since(began).unsigned_abs() / steps as u32);
             }
