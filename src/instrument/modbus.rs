@@ -9,7 +9,7 @@ use super::Error;
 use super::framing::MODBUS_CRC;
 use super::link::Link;
 use crate::site::bus::Endpoint;
-use crate::site::driver::{NumberType, Register, Table, widen};
+use crate::site::driver::{Register, Table};
 
 pub const EXCEPTION: u8 = 0x80;
 /// A TCP frame's bytes before its unit: id, protocol and length.
@@ -54,15 +54,7 @@ impl Block {
         let Some(number) = register.number else { return (data[index / 8] >> (index % 8) & 1).into() };
         let mut bytes = data[index * 2..][..usize::from(number.registers()) * 2].to_vec();
         register.order.apply(&mut bytes);
-        let raw = bytes.iter().fold(0, |raw, byte| raw << 8 | u64::from(*byte));
-        match number {
-            NumberType::U16 | NumberType::U32 | NumberType::U64 => raw as f64,
-            NumberType::I16 => (raw as i16).into(),
-            NumberType::I32 => (raw as i32).into(),
-            NumberType::I64 => raw as i64 as f64,
-            NumberType::F32 => widen(f32::from_bits(raw as u32)),
-            NumberType::F64 => f64::from_bits(raw),
-        }
+        number.unpack(&bytes)
     }
 }
 
@@ -96,19 +88,8 @@ pub async fn write(link: &mut Link, unit: u8, register: &Register, raw: f64, pat
 
 fn encode(register: &Register, raw: f64) -> Result<Vec<u8>, Error> {
     let Some(number) = register.number else { return Ok(if raw == 0.0 { vec![0, 0] } else { vec![0xFF, 0] }) };
-    let whole = raw.round() as i128;
-    let bytes = match number {
-        _ if !raw.is_finite() => None,
-        NumberType::U16 => u16::try_from(whole).ok().map(|n| n.to_be_bytes().to_vec()),
-        NumberType::I16 => i16::try_from(whole).ok().map(|n| n.to_be_bytes().to_vec()),
-        NumberType::U32 => u32::try_from(whole).ok().map(|n| n.to_be_bytes().to_vec()),
-        NumberType::I32 => i32::try_from(whole).ok().map(|n| n.to_be_bytes().to_vec()),
-        NumberType::U64 => u64::try_from(whole).ok().map(|n| n.to_be_bytes().to_vec()),
-        NumberType::I64 => i64::try_from(whole).ok().map(|n| n.to_be_bytes().to_vec()),
-        NumberType::F32 => Some(raw as f32).filter(|n| n.is_finite()).map(|n| n.to_be_bytes().to_vec()),
-        NumberType::F64 => Some(raw.to_be_bytes().to_vec()),
-    };
-    let mut bytes = bytes.ok_or_else(|| Error::Refused(format!("{raw} doesn't fit register {}", register.address)))?;
+    let mut bytes =
+        number.pack(raw).ok_or_else(|| Error::Refused(format!("{raw} doesn't fit register {}", register.address)))?;
     register.order.apply(&mut bytes);
     Ok(bytes)
 }

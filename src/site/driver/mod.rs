@@ -11,8 +11,7 @@ use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub use self::access::{Access, NumberType, Register, Route, Step, Table};
-pub use self::packing::widen;
+pub use self::access::{Access, Register, Route, Step, Table};
 pub use self::protocol::{Checksum, FlowControl, Format, Line, Modbus, Mqtt, Text};
 pub use self::template::{Bytes, Field, Reply, Request};
 use super::units::{Time, Unit};

@@ -1,6 +1,8 @@
-//! Numbers as raw bytes within a frame, such as `i16be`, or as those bytes in hexadecimal, such as `hex_i16be`.
+//! Numbers as bytes: in Modbus registers, raw within a frame (`i16be`), or there in hexadecimal (`hex_i16be`).
 
 use serde::Serialize;
+
+use super::access::NumberType;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 pub struct Packing {
@@ -31,25 +33,13 @@ impl Packing {
 
     /// `None` if the value doesn't fit.
     pub fn pack(self, value: f64) -> Option<Vec<u8>> {
-        let (whole, span) = (value.round() as i64, 1_i64 << (8 * self.bytes));
-        let raw = match self.kind {
-            'f' => Some(value as f32).filter(|number| number.is_finite())?.to_bits(),
-            'i' if value.is_finite() && (-span / 2..span / 2).contains(&whole) => whole as u32,
-            'u' if value.is_finite() && (0..span).contains(&whole) => whole as u32,
-            _ => return None,
-        };
-        let bytes = self.in_order(raw.to_be_bytes()[4 - self.bytes..].to_vec());
+        let bytes = self.in_order(to_bytes(self.kind, self.bytes, value)?);
         Some(if self.is_hex { hex::encode_upper(bytes).into() } else { bytes })
     }
 
     pub fn unpack(self, wire: &[u8]) -> Option<f64> {
         let bytes = self.in_order(if self.is_hex { hex::decode(wire).ok()? } else { wire.to_vec() });
-        let (raw, spare_bits) = (bytes.iter().fold(0, |raw, byte| raw << 8 | u32::from(*byte)), 32 - 8 * self.bytes);
-        Some(match self.kind {
-            'f' => widen(f32::from_bits(raw)),
-            'i' => ((raw << spare_bits) as i32 >> spare_bits).into(),
-            _ => raw.into(),
-        })
+        Some(from_bytes(self.kind, &bytes))
     }
 
     fn in_order(self, mut bytes: Vec<u8>) -> Vec<u8> {
@@ -60,8 +50,51 @@ impl Packing {
     }
 }
 
+impl NumberType {
+    /// Its big-endian bytes, or `None` if the value doesn't fit.
+    pub fn pack(self, value: f64) -> Option<Vec<u8>> {
+        to_bytes(self.kind(), usize::from(self.registers()) * 2, value)
+    }
+
+    pub fn unpack(self, big_endian: &[u8]) -> f64 {
+        from_bytes(self.kind(), big_endian)
+    }
+
+    fn kind(self) -> char {
+        match self {
+            Self::U16 | Self::U32 | Self::U64 => 'u',
+            Self::I16 | Self::I32 | Self::I64 => 'i',
+            Self::F32 | Self::F64 => 'f',
+        }
+    }
+}
+
+fn to_bytes(kind: char, bytes: usize, value: f64) -> Option<Vec<u8>> {
+    let (whole, span) = (value.round() as i128, 1_i128 << (8 * bytes));
+    let raw: u64 = match kind {
+        _ if !value.is_finite() => return None,
+        'f' if bytes == 8 => value.to_bits(),
+        'f' => Some(value as f32).filter(|number| number.is_finite())?.to_bits().into(),
+        'i' if (-span / 2..span / 2).contains(&whole) => whole as u64,
+        'u' if (0..span).contains(&whole) => whole as u64,
+        _ => return None,
+    };
+    Some(raw.to_be_bytes()[8 - bytes..].to_vec())
+}
+
+fn from_bytes(kind: char, big_endian: &[u8]) -> f64 {
+    let raw = big_endian.iter().fold(0_u64, |raw, byte| raw << 8 | u64::from(*byte));
+    let spare_bits = 64 - 8 * big_endian.len();
+    match kind {
+        'f' if spare_bits == 0 => f64::from_bits(raw),
+        'f' => widen(f32::from_bits(raw as u32)),
+        'i' => ((raw << spare_bits).cast_signed() >> spare_bits) as f64,
+        _ => raw as f64,
+    }
+}
+
 /// By way of its shortest decimal, so that 600.1 doesn't become 600.0999755859375.
-pub fn widen(number: f32) -> f64 {
+fn widen(number: f32) -> f64 {
     number.to_string().parse().unwrap_or(f64::NAN)
 }
 
