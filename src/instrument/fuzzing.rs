@@ -7,9 +7,8 @@ use std::sync::{Arc, LazyLock};
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream};
 
-use super::framing::{self, MODBUS_CRC};
 use super::link::{Frame, Link};
-use super::{Error, Value, examples, trace};
+use super::{Error, Value, examples, framing, modbus, trace};
 use crate::site::bus::{Bus, Endpoint, Host};
 use crate::site::driver::{Driver, Example};
 use crate::site::{Files, example};
@@ -93,7 +92,7 @@ fn sealed(driver: &Driver, data: &[u8]) -> Vec<u8> {
     match &driver.text {
         Some(protocol) if protocol.checksum.is_some() => framing::wrap(protocol, data).unwrap_or_default(),
         Some(protocol) => [&protocol.reply_start.0, data, &protocol.reply_end.0].concat(),
-        None => [data, &MODBUS_CRC.checksum(data).to_le_bytes()].concat(),
+        None => modbus::rtu_frame(data),
     }
 }
 

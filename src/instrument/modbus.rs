@@ -112,8 +112,13 @@ async fn transact(link: &mut Link, unit: u8, request: &[u8], patience: Duration)
     }
 }
 
+/// A unit, function and data, with their checksum.
+pub fn rtu_frame(body: &[u8]) -> Vec<u8> {
+    [body, &MODBUS_CRC.checksum(body).to_le_bytes()].concat()
+}
+
 async fn over_rtu(link: &mut Link, body: &[u8], patience: Duration) -> Result<Vec<u8>, Error> {
-    link.send(&[body, &MODBUS_CRC.checksum(body).to_le_bytes()].concat()).await?;
+    link.send(&rtu_frame(body)).await?;
     let frame = link.receive(patience, MAX_FRAME, frame_length).await?;
     let reply = without_stray_zeros(&frame);
     let (data, checksum) = reply.split_at(reply.len() - 2);

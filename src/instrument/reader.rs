@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use tokio::runtime::Runtime;
 
-use super::framing::MODBUS_CRC;
 use super::link::{Frame, Link};
 use super::modbus::{self, Block};
 use super::unit::MAX_TRIES;
@@ -72,7 +71,7 @@ impl Reader {
         let frames = self.link.trace.iter().flatten().skip(self.last_try).skip_while(|frame| !frame.is_sent);
         let line = |frame: &Frame| {
             let text = match trace::modbus_body(&self.link.bus, frame).filter(|_| instrument.driver.modbus.is_some()) {
-                Some(body) => trace::spaced(&[body, &MODBUS_CRC.checksum(body).to_le_bytes()].concat()),
+                Some(body) => trace::spaced(&modbus::rtu_frame(body)),
                 None => frame.bytes.iter().map(|byte| char::from(*byte)).collect(),
             };
             format!("{} {text}", if frame.is_sent { '>' } else { '<' })

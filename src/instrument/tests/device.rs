@@ -15,7 +15,7 @@ use nix::poll::{PollFd, PollFlags, poll};
 use nix::pty;
 use tempfile::TempDir;
 
-use crate::instrument::framing::MODBUS_CRC;
+use crate::instrument::modbus::rtu_frame;
 
 /// Called with each whole request.
 pub trait Script: FnMut(&[u8], &mut Wire) + Send + 'static {}
@@ -193,8 +193,7 @@ impl Registers {
     }
 
     pub fn rtu(&mut self, request: &[u8]) -> Vec<u8> {
-        let body = self.answer(request);
-        [&body[..], &MODBUS_CRC.checksum(&body).to_le_bytes()].concat()
+        rtu_frame(&self.answer(request))
     }
 
     pub fn tcp(&mut self, request: &[u8]) -> Vec<u8> {
