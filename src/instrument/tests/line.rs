@@ -16,7 +16,6 @@ fn behind_an_echo(is_on: bool) -> Device {
     })
 }
 
-// Fault 6.
 #[test]
 fn an_adapters_echo_is_skipped() {
     let device = behind_an_echo(true);
@@ -26,7 +25,6 @@ fn an_adapters_echo_is_skipped() {
     bench.reads_only("a.one", 250.0);
 }
 
-// Fault 6.
 #[test]
 fn the_echo_of_a_write_to_a_dead_unit_is_no_success() {
     let device = behind_an_echo(false);
@@ -37,7 +35,6 @@ fn the_echo_of_a_write_to_a_dead_unit_is_no_success() {
     assert_eq!(device.count(bytes("01 06 00 02 0F A0 2D 82")), 1);
 }
 
-// Fault 6.
 #[test]
 fn an_echo_that_the_rig_does_not_declare_gives_no_value_and_names_the_remedy() {
     let device = behind_an_echo(true);
@@ -45,7 +42,6 @@ fn an_echo_that_the_rig_does_not_declare_gives_no_value_and_names_the_remedy() {
     assert!(bench.read("a.one").unwrap_err().to_string().contains("try `echo = true`"));
 }
 
-// Fault 7.
 #[test]
 fn zeros_around_a_frame_hide_neither_an_exception_nor_a_value() {
     let device = Device::serial(Speaks::Rtu, |request: &[u8], wire: &mut Wire| match wire.turn {
@@ -58,7 +54,6 @@ fn zeros_around_a_frame_hide_neither_an_exception_nor_a_value() {
     assert!(bench.readings("a.one")[0].as_ref().unwrap_err().contains("exception 02"));
 }
 
-// Fault 8.
 #[test]
 fn a_frame_is_whole_wherever_usb_splits_it() {
     let device = Device::serial(Speaks::Rtu, |request: &[u8], wire: &mut Wire| {
@@ -75,7 +70,6 @@ fn a_frame_is_whole_wherever_usb_splits_it() {
     assert_eq!(device.requests().len(), 6, "none was asked again");
 }
 
-// Fault 9.
 #[test]
 fn the_gap_holds_between_one_units_reply_and_the_request_to_the_next() {
     let mut replied: Option<Instant> = None;
@@ -91,7 +85,6 @@ fn the_gap_holds_between_one_units_reply_and_the_request_to_the_next() {
     bench.reads_only("b.one", 250.0);
 }
 
-// Fault 10.
 #[test]
 fn a_garbled_frame_costs_one_unit_one_sample() {
     let mut is_spoilt = false;
@@ -110,7 +103,6 @@ fn a_garbled_frame_costs_one_unit_one_sample() {
     assert!(bench.contacts("a").is_empty() && bench.contacts("b").is_empty());
 }
 
-// Fault 10.
 #[test]
 fn two_buses_cannot_own_one_port() {
     let rig = "buses = { one.port = 'port', two.port = 'port' }
@@ -120,7 +112,6 @@ fn two_buses_cannot_own_one_port() {
     assert!(fault.message.contains("put both instruments on one bus"), "{fault}");
 }
 
-// Fault 10.
 #[test]
 fn a_dead_unit_is_reported_once_and_leaves_the_line_to_its_neighbour() {
     let is_on = Switch::default();
@@ -144,7 +135,6 @@ fn a_dead_unit_is_reported_once_and_leaves_the_line_to_its_neighbour() {
     assert_eq!((bench.contacts("a"), bench.contacts("b")), (vec!["lost", "regained"], vec![]));
 }
 
-// Fault 10.
 #[test]
 fn a_unit_that_answers_only_its_greeting_is_one_outage() {
     let identity = "identity = { read.holding = 2, equals = 4000, means = 'it is another model' }";

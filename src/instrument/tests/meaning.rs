@@ -9,7 +9,6 @@ fn unit(mut registers: Registers) -> Device {
     Device::serial(Speaks::Rtu, move |request: &[u8], wire: &mut Wire| wire.send(registers.rtu(request)))
 }
 
-// Fault 13.
 #[test]
 fn each_byte_order_applies_to_one_value_and_not_across_its_block() {
     for (order, registers) in [
@@ -35,7 +34,6 @@ fn each_byte_order_applies_to_one_value_and_not_across_its_block() {
     }
 }
 
-// Fault 14.
 #[test]
 fn registers_count_from_zero_and_a_manuals_numbering_is_refused_with_the_address_meant() {
     let reading = |at| Setup::new(driver(AMPLE, &[BLOCKS, &format!("channels.x = {{ unit = 'V', read.{at} }}")]), &[]);
@@ -48,7 +46,6 @@ fn registers_count_from_zero_and_a_manuals_numbering_is_refused_with_the_address
     }
 }
 
-// Fault 15.
 #[test]
 fn a_sentinel_is_a_fault_before_scaling_and_spoils_no_other_channel() {
     for (kind, sentinel) in [
@@ -74,7 +71,6 @@ fn a_sentinel_is_a_fault_before_scaling_and_spoils_no_other_channel() {
     }
 }
 
-// Fault 16.
 #[test]
 fn status_codes_shift_no_field_and_are_read_as_flags() {
     for (codes, is_held, is_flow_good) in [("", 0.0, true), (" LCK", 0.0, true), (" LCK MOV HLD", 1.0, false)] {

@@ -41,25 +41,21 @@ fn late_rtu(late: Late) {
     keeps_both_apart(&Device::tcp(Speaks::Rtu, "", script()), &[TWO_REGISTERS]);
 }
 
-// Fault 1.
 #[test]
 fn an_rtu_reply_in_the_quiet_period_is_dropped() {
     late_rtu(Late::InTheQuietPeriod);
 }
 
-// Fault 1.
 #[test]
 fn an_rtu_reply_after_the_quiet_period_is_not_taken_for_the_next() {
     late_rtu(Late::AheadOfTheNextReply);
 }
 
-// Fault 1.
 #[test]
 fn a_late_rtu_reply_is_not_believed_for_being_the_only_one() {
     late_rtu(Late::InPlaceOfTheNextReply);
 }
 
-// Fault 1.
 #[test]
 fn a_neighbours_answer_does_not_vouch_for_a_unit_that_owes_a_reply() {
     let (mut held, mut has_stalled) = (None, false);
@@ -77,7 +73,6 @@ fn a_neighbours_answer_does_not_vouch_for_a_unit_that_owes_a_reply() {
     bench.reads_only("a.one", 250.0);
 }
 
-// Fault 2.
 #[test]
 fn a_late_tcp_reply_is_told_by_its_id() {
     for late in [Late::AheadOfTheNextReply, Late::InPlaceOfTheNextReply] {
@@ -86,7 +81,6 @@ fn a_late_tcp_reply_is_told_by_its_id() {
     }
 }
 
-// Fault 2.
 #[test]
 fn a_tcp_reply_torn_by_its_time_out_does_not_shift_later_frames() {
     let (mut rest, mut is_torn) = (Vec::new(), false);
@@ -101,7 +95,6 @@ fn a_tcp_reply_torn_by_its_time_out_does_not_shift_later_frames() {
     keeps_both_apart(&device, &[TWO_REGISTERS]);
 }
 
-// Fault 3.
 #[test]
 fn a_late_line_is_not_taken_for_another_query_of_the_same_shape() {
     let channels = "channels.one = { unit = 'V', read = { send = 'ONE?', reply = '{value}' } }
@@ -112,7 +105,6 @@ fn a_late_line_is_not_taken_for_another_query_of_the_same_shape() {
     }
 }
 
-// Fault 3.
 #[test]
 fn a_late_reading_is_not_an_entry_of_the_error_queue() {
     let meter = "text.errors = { send = 'SYST:ERR?', entry = '{code},{words:text}', empty = ['0,{words:text}'] }
@@ -133,7 +125,6 @@ fn a_late_reading_is_not_an_entry_of_the_error_queue() {
     assert_eq!(bench.read("a.current"), Ok(1.5));
 }
 
-// Fault 4.
 #[test]
 fn an_acknowledgement_is_not_the_answer_to_the_next_query() {
     // One that is declared may look like a reading. One that the driver forgot is told by its shape.
@@ -158,7 +149,6 @@ const RELAY_BOARD: &str = "text.ignore = ['EVENT {relay}']
     channels.relay = { kind = 'switch', write.send = 'ON {value}' }
     channels.status = { unit = 'V', read = { send = 'STATUS', reply = '{value}' } }";
 
-// Fault 5.
 #[test]
 fn a_reply_that_comes_only_on_a_change_is_neither_awaited_nor_taken_for_the_status() {
     let device = Device::serial(Speaks::Lines, |request: &[u8], wire: &mut Wire| match (wire.turn, request) {
@@ -171,7 +161,6 @@ fn a_reply_that_comes_only_on_a_change_is_neither_awaited_nor_taken_for_the_stat
     assert_eq!((bench.read("a.status"), device.count("ON 1")), (Ok(8.0), 2));
 }
 
-// Fault 5.
 #[test]
 fn the_tail_of_an_event_that_straddles_a_request_is_not_the_status() {
     let device = Device::serial(Speaks::Lines, |_: &[u8], wire: &mut Wire| {

@@ -15,7 +15,6 @@ fn model(number: u16) -> impl Script {
     move |request: &[u8], wire: &mut Wire| wire.send(registers.rtu(request))
 }
 
-// Fault 11.
 #[test]
 fn an_unplugged_port_is_one_outage_and_is_reopened_by_its_stable_name() {
     let folder = TempDir::new().unwrap();
@@ -34,7 +33,6 @@ fn an_unplugged_port_is_one_outage_and_is_reopened_by_its_stable_name() {
     assert_eq!(device.count([1, 6]), 0, "a write that has failed stays failed");
 }
 
-// Fault 11.
 #[test]
 fn whatever_is_on_a_reopened_port_is_identified_before_any_write() {
     let folder = TempDir::new().unwrap();
@@ -69,7 +67,6 @@ fn a_reply_that_was_meant_for_the_last_daemon_bars_no_safe_command() {
     assert!(bench.contacts("a").is_empty());
 }
 
-// Fault 11.
 #[test]
 fn a_server_that_keeps_hanging_up_is_one_outage_and_is_tried_ever_less_often() {
     let mut tries = Vec::new();
@@ -88,7 +85,7 @@ fn a_server_that_keeps_hanging_up_is_one_outage_and_is_tried_ever_less_often() {
 
 const BOARD: &str = "channels.level = { unit = 'V', read = { send = 'LEVEL?', reply = '{value}' } }";
 
-// Fault 12. A pseudo-terminal can't tell when it is opened, so this device is on a socket.
+// A pseudo-terminal can't tell when it is opened, so this device is on a socket.
 #[test]
 fn a_device_that_reboots_on_opening_is_left_to_settle_and_its_setpoints_count_as_lost() {
     let (mut closed, mut has_hung_up) = (Instant::now(), false);
@@ -107,7 +104,6 @@ fn a_device_that_reboots_on_opening_is_left_to_settle_and_its_setpoints_count_as
     assert_eq!(bench.restarts(), 1);
 }
 
-// Fault 12.
 #[test]
 fn a_banner_on_an_open_port_is_a_restart_after_which_the_device_is_set_up_again() {
     let restarts = "text.restarts = ['READY']\ninit = [{ write.send = 'REMOTE' }]";

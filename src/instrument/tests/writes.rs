@@ -26,7 +26,6 @@ const MISHAPS: [fn(Vec<u8>, &mut Wire); 4] = [
     |_, wire| wire.hang_up(),
 ];
 
-// Fault 17.
 #[test]
 fn an_unanswered_write_is_read_back_and_sent_again_only_if_it_did_not_land() {
     for (is_applied, writes) in [(true, 1), (false, 2)] {
@@ -39,7 +38,6 @@ fn an_unanswered_write_is_read_back_and_sent_again_only_if_it_did_not_land() {
     }
 }
 
-// Fault 17.
 #[test]
 fn a_write_that_acts_once_is_never_sent_again_and_its_outcome_is_unknown() {
     let dose = "channels.dose = { unit = 'mL', repeatable = false, read.holding = 3, write.holding = 3 }";
@@ -52,7 +50,6 @@ fn a_write_that_acts_once_is_never_sent_again_and_its_outcome_is_unknown() {
     }
 }
 
-// Fault 17.
 #[test]
 fn a_write_that_is_acknowledged_but_not_applied_fails() {
     let device = first_write(false, |reply, wire| wire.send(reply));
@@ -60,7 +57,6 @@ fn a_write_that_is_acknowledged_but_not_applied_fails() {
     assert_eq!(bench.write("a.two", 4000.0), Err(Error::NotApplied { sent: 4000.0, found: 0.0 }));
 }
 
-// Fault 18.
 #[test]
 fn a_coil_takes_a_raw_value_as_well_as_on_and_off() {
     let device = Device::serial(Speaks::Rtu, |request: &[u8], wire: &mut Wire| match request[1] {
