@@ -13,6 +13,7 @@ mod link;
 mod modbus;
 mod mqtt;
 mod permit;
+mod ports;
 mod query;
 mod queue;
 pub mod reader;
@@ -30,9 +31,9 @@ use std::time::Instant;
 
 pub use bus::{Bus, can_have_priority, prefer_this_thread};
 pub use permit::{Permit, Revoker};
+pub use ports::{Port, find as find_port, ports};
 #[cfg(test)]
 pub use queue::Queue;
-pub use transport::{Port, find as find_port, ports};
 
 use crate::site::driver::Value;
 
