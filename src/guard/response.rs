@@ -30,15 +30,11 @@ pub fn bounds(site: &Site) -> Vec<Bound> {
         };
         bound(site, name, rule.channels().collect(), evidence + rule.debounce.0, &rule.sequence)
     });
-    let permissives = site.profile.permissives.iter().map(|(name, rule)| {
-        bound(
-            site,
-            name,
-            rule.needs.iter().map(|need| need.channel.as_str()).collect(),
-            rule.debounce.0,
-            &rule.sequence,
-        )
-    });
+    let permissives = site
+        .profile
+        .permissives
+        .iter()
+        .map(|(name, rule)| bound(site, name, rule.channels().collect(), rule.debounce.0, &rule.sequence));
     interlocks.chain(permissives).collect()
 }
 

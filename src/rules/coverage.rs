@@ -70,7 +70,7 @@ fn gap(site: &Site, hazard: &str) -> Option<String> {
         let by_permissive = profile.permissives.values().filter(|rule| rule.allows == hazard).any(|rule| {
             let fits = need.protection == Protection::Permissive
                 || need.protection == Protection::Purge && !rule.held_for.0.is_zero();
-            fits && rule.needs.iter().any(|test| suits(&test.channel))
+            fits && rule.channels().any(suits)
         });
         if !by_interlock && !by_permissive {
             return Some(describe(need));

@@ -13,7 +13,7 @@ pub struct PermissiveWatch {
 
 impl PermissiveWatch {
     pub fn judge(&mut self, rule: &Permissive, senses: &Senses) -> Verdict {
-        if let Some(doubt) = senses.doubt(rule.needs.iter().map(|need| need.channel.as_str())) {
+        if let Some(doubt) = senses.doubt(rule.channels()) {
             self.held_since = None;
             return doubt.into();
         }

@@ -71,11 +71,10 @@ pub fn subjects(site: &Site) -> Vec<Subject> {
     });
     let permissives = profile.permissives.iter().map(|(name, rule)| {
         let condition = format!("the loss of {} under {}", all_of(&rule.needs), rule.allows);
-        let sensors = rule.needs.iter().map(|need| need.channel.as_str());
         of_rule(name, vec![rule.allows.clone()], condition, &rule.sequence, &rule.proof).covering(
             site,
             json!(rule),
-            sensors,
+            rule.channels(),
         )
     });
     let watchdogs = profile.outputs.iter().filter_map(|(name, output)| {

@@ -274,6 +274,10 @@ impl Interlock {
 }
 
 impl Permissive {
+    pub fn channels(&self) -> impl Iterator<Item = &str> {
+        self.needs.iter().map(|need| need.channel.as_str())
+    }
+
     /// What it needs, in words.
     pub fn condition(&self) -> String {
         let history = if self.held_for.0.is_zero() { String::new() } else { format!(" for {}", self.held_for) };
