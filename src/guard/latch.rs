@@ -38,6 +38,12 @@ pub struct Trip {
     pub evidence: Evidence,
 }
 
+impl Latch {
+    pub fn has_trip(&self, name: &str) -> bool {
+        self.trips.iter().any(|trip| trip.name == name)
+    }
+}
+
 impl Trip {
     /// A trip of the guard's own, which no rule in the profile describes.
     pub fn new(name: impl Into<String>, evidence: impl Into<Evidence>) -> Self {

@@ -153,7 +153,7 @@ impl Warden {
             watch.look(&senses);
             let may_be_live = || watch.hazards.iter().any(|hazard| self.outputs.may_be_live(hazard));
             let (evidence, was_measured) = match &watch.verdict {
-                _ if self.latch.trips.iter().any(|trip| trip.name == watch.name) => continue,
+                _ if self.latch.has_trip(&watch.name) => continue,
                 Verdict::Violated(evidence) => (evidence, true),
                 Verdict::Unmet(evidence) if self.latch.trips.is_empty() && self.outputs.is_driven(&watch.hazards) => {
                     (evidence, true)
@@ -178,7 +178,7 @@ impl Warden {
         if self.latch.trips.is_empty() {
             (self.era, self.last_trip) = (self.era + 1, Some(trip.clone()));
         }
-        if self.latch.trips.iter().all(|latched| latched.name != trip.name) {
+        if !self.latch.has_trip(&trip.name) {
             self.latch.trips.push(trip.clone());
             self.notices.push(Notice::Tripped(trip));
         }
@@ -228,7 +228,7 @@ impl Warden {
             let mut bench = Bench { senses, outputs, unpurged, notices, trips: Vec::new() };
             shutdown.advance(&mut bench);
             let mut trips = bench.trips;
-            trips.retain(|trip| self.latch.trips.iter().all(|latched| latched.name != trip.name));
+            trips.retain(|trip| !self.latch.has_trip(&trip.name));
             if trips.is_empty() {
                 break;
             }
@@ -296,13 +296,12 @@ impl Warden {
             return Err("the rig is still being made safe".into());
         }
         let (profile, senses) = (&self.site.profile, self.readings.at(&self.site, now));
-        let is_latched = |name: &str| self.latch.trips.iter().any(|trip| trip.name == name);
-        for watch in self.watches.iter().filter(|watch| is_latched(&watch.name)) {
+        for watch in self.watches.iter().filter(|watch| self.latch.has_trip(&watch.name)) {
             if let Some(cause) = watch.remaining_cause(&senses) {
                 return Err(format!("the cause of `{}` hasn't cleared: {cause}", watch.name));
             }
         }
-        let mut failed = profile.steps.iter().filter(|(name, _)| is_latched(&shutdown::failure_name(name)));
+        let mut failed = profile.steps.iter().filter(|(name, _)| self.latch.has_trip(&shutdown::failure_name(name)));
         if let Some((name, _)) = failed.find(|(_, step)| !senses.confirm(&step.verify)) {
             return Err(format!("the safe step `{name}` still isn't verified"));
         }
