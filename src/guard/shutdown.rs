@@ -17,7 +17,9 @@ use crate::rules::{Doubt, Senses};
 use crate::site::profile::{Profile, SafeStep, Settings};
 
 /// How long a step's commands may go unanswered before the next step's are sent anyway.
-pub const STEP_HEAD_START: Duration = Duration::from_millis(250);
+const STEP_HEAD_START: Duration = Duration::from_millis(250);
+/// The most of the time between two looks that counts as purging, since a stalled guard hasn't seen the gas flow.
+const MAX_PURGE_PER_LOOK: Duration = Duration::from_millis(250);
 
 pub struct Shutdown {
     pub sequence: String,
@@ -191,7 +193,7 @@ impl Shutdown {
                 let elapsed = senses.now.saturating_duration_since(std::mem::replace(counted, senses.now));
                 let is_purging = sequence.purge.iter().all(|step| senses.confirm(&profile.steps[step].verify));
                 if is_purging && !to_purge.iter().any(|hazard| bench.outputs.may_be_live(hazard)) {
-                    *purged += elapsed.min(STEP_HEAD_START);
+                    *purged += elapsed.min(MAX_PURGE_PER_LOOK);
                 }
                 for hazard in to_purge
                     .iter()

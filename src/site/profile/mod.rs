@@ -14,7 +14,7 @@ use crate::hcp::Risk;
 /// The sequence for start-up, the e-stop, `safe-state`, and any trip that names no other.
 pub const DEFAULT_SEQUENCE: &str = "default";
 /// The sequence that ends a task, if the profile has one.
-pub const FINISH_SEQUENCE: &str = "finish";
+const FINISH_SEQUENCE: &str = "finish";
 
 /// Values for several outputs.
 pub type Settings = IndexMap<String, Level>;
