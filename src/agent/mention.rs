@@ -149,18 +149,17 @@ fn capitalised(spelling: &str) -> Option<String> {
 fn push(mentions: &mut Vec<Mention>, mut next: Mention, text: &str) {
     let Some(last) = mentions.last_mut() else { return mentions.push(next) };
     let link = text[last.span.end..next.span.start].trim_matches(' ').to_lowercase();
-    let is_time = |quantity: &Quantity| quantity.unit.measures_same_as(&Unit::second());
     let merged = match (&last.reading, link.as_str(), &next.reading) {
         // "1 h 20 min"
         (Reading::Quantity(large), "" | "and", Reading::Quantity(small))
-            if is_time(large) && is_finer(small, large) =>
+            if large.unit.is_time() && is_finer(small, large) =>
         {
             let total =
                 large.to(&small.unit).map(|value| Quantity { value: tidy(value + small.value), ..small.clone() });
             total.ok().map(Reading::Quantity)
         }
         // "1h30"
-        (Reading::Quantity(time), "", &Reading::Bare(minutes)) if is_time(time) => {
+        (Reading::Quantity(time), "", &Reading::Bare(minutes)) if time.unit.is_time() => {
             Some(match time.unit.to_string().as_str() {
                 "h" if minutes < 60.0 && last.span.end == next.span.start => Reading::Quantity(Quantity {
                     value: tidy(time.value * 60.0 + minutes),
@@ -195,7 +194,9 @@ fn push(mentions: &mut Vec<Mention>, mut next: Mention, text: &str) {
         | (Reading::Vague, "to" | "and" | "-" | "–" | ".." | "->" | "→", Reading::Quantity(Quantity { unit, .. })) => {
             Some(Reading::Unclear(unit.clone()))
         }
-        (Reading::Quantity(time), "", Reading::Vague) if is_time(time) => Some(Reading::Unclear(time.unit.clone())),
+        (Reading::Quantity(time), "", Reading::Vague) if time.unit.is_time() => {
+            Some(Reading::Unclear(time.unit.clone()))
+        }
         _ => None,
     };
     match merged {

@@ -197,7 +197,7 @@ impl Offer {
     }
 
     pub(super) fn is_a_pause(&self) -> bool {
-        matches!(&self.params[..], [only] if only.unit.measures_same_as(&Unit::second()))
+        matches!(&self.params[..], [only] if only.unit.is_time())
     }
 }
 

@@ -127,6 +127,10 @@ impl Unit {
         Self { symbol: "s".into(), measures: "time".into(), size: 1.0, zero: 0.0 }
     }
 
+    pub fn is_time(&self) -> bool {
+        self.measures_same_as(&Self::second())
+    }
+
     /// Whether quantities in the two units can be converted into each other.
     pub fn measures_same_as(&self, other: &Self) -> bool {
         self.measures == other.measures

@@ -4,7 +4,6 @@ use super::repeat::{COUNT, END};
 use super::split::{Link, Piece};
 use super::{Clause, pattern};
 use crate::agent::request::{Request, mark, sources};
-use crate::site::units::Unit;
 
 /// Where a piece says that it belongs.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -99,7 +98,7 @@ pub fn sort(sentences: Vec<Vec<Piece>>, request: &Request) -> Vec<Clause> {
 
 /// Settles each "after" and "before" within a sentence. What is left to settle is each group's own place.
 fn subordinate(pieces: Vec<Piece>, request: &Request) -> Vec<(Option<Place>, Vec<String>)> {
-    let is_time = |source: &usize| request.unit(*source).measures_same_as(&Unit::second());
+    let is_time = |source: &usize| request.unit(*source).is_time();
     let mut groups: Vec<(Option<Place>, Vec<String>)> = Vec::new();
     // What a leading "before" puts off, and how many texts the last group had at its last "then".
     let (mut put_off, mut run_start) = (Vec::new(), 0);

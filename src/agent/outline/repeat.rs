@@ -4,7 +4,6 @@ use super::pattern;
 use crate::agent::menu::Menu;
 use crate::agent::number;
 use crate::agent::request::{Request, sources};
-use crate::site::units::Unit;
 
 /// Stand in the text where the count was, and where what it leads ends.
 pub const COUNT: char = '\u{f000}';
@@ -52,7 +51,7 @@ fn take_gap(text: &mut String, request: &Request) -> Result<Option<usize>, Strin
         r"[,(]?\s*(\b(and|with|waiting|wait|pausing|pause|leaving|leave|resting|allowing|spaced|separated by|at|for|an?|gaps? of|pauses? of)\s+)*",
         r"(§\s(\w+ ){0,2}?(in )?(between[^,.;:)]*|apart|intervals?)|(once |one )?(every|intervals of|separated by|spaced( by)?) §)\)?"
     );
-    let is_time = |source: &usize| request.unit(*source).measures_same_as(&Unit::second());
+    let is_time = |source: &usize| request.unit(*source).is_time();
     let found = gap.find(text).and_then(|it| Some((it.range(), sources(it.as_str()).next().filter(is_time)?)));
     let gap = found.map(|(words, source)| {
         text.replace_range(words, "");
