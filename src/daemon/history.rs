@@ -8,47 +8,19 @@ use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
-use serde::Deserialize;
 use uuid::Uuid;
 
 use super::front_desk::FrontDesk;
 use super::reading_room::file_names;
 use super::retention::RESULTS_DUE;
 use crate::console::{ClosedTask, History};
-use crate::hcp::{Constraints, PeerId, State};
-use crate::session::{ARCHIVES, Ended, MIN_ID_LENGTH, archive_key, spine_key};
+use crate::session::{ARCHIVES, Ended, MIN_ID_LENGTH, Spine, archive_key, spine_key};
 use crate::store::{Error, Medium, Store};
 
 const PAGE: usize = 50;
 /// How long the clerk reads archives before it looks up.
 const STINT: Duration = Duration::from_millis(5);
 const MAX_WORDS: usize = 32;
-
-/// The parts of an archive that are searched.
-#[derive(Deserialize)]
-struct Spine {
-    caller: PeerId,
-    task: Words,
-    closed_at: Timestamp,
-    final_state: State,
-    result: Fault,
-}
-
-#[derive(Deserialize)]
-struct Words {
-    capability: String,
-    intent: String,
-    #[serde(default)]
-    constraints: Constraints,
-}
-
-#[derive(Deserialize)]
-struct Fault {
-    #[serde(default)]
-    error_code: String,
-    #[serde(default)]
-    error_message: String,
-}
 
 struct Search {
     words: Vec<String>,
@@ -89,8 +61,9 @@ impl Search {
 
     fn consider(&mut self, session_id: Uuid, Spine { caller, task, closed_at, final_state, result }: Spine) {
         let is_match = || {
-            let (Words { capability, intent, .. }, Fault { error_code, error_message }) = (&task, &result);
-            let text = format!("{caller} {capability} {final_state} {error_code} {error_message} {intent}");
+            let (capability, intent, code, message) =
+                (&task.capability, &task.intent, &result.error_code, &result.error_message);
+            let text = format!("{caller} {capability} {final_state} {code} {message} {intent}");
             let (text, id) = (text.to_lowercase(), session_id.to_string());
             // A short word such as "750" is in many an id by chance.
             let names_it = |word: &str| word.len() >= MIN_ID_LENGTH && id.starts_with(word);

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use super::Turn;
 use super::effects::Action;
 use super::record::{Archive, Outcome, Phase, Session, archive_key, spine_key};
+use super::spine::Spine;
 use crate::hcp::{
     self, Artifact, Body, Completed, DataClass, ErrorCode, Event, Failed, FailureDetails, State, Summary,
 };
@@ -213,17 +214,7 @@ impl Session {
             result,
             dossier: brief.dossier,
         };
-        let Archive { caller, task, result, .. } = &archive;
-        let start = |text: &Value| format!("{:.500}", text.as_str().unwrap_or_default());
-        let spine = json!({
-            "caller": caller, "closed_at": closed_at, "final_state": final_state,
-            "task": {
-                "capability": task.capability, "intent": format!("{:.2000}", task.intent),
-                "constraints": {"dry_run": task.constraints.dry_run},
-            },
-            "result": {"error_code": start(&result["error_code"]), "error_message": start(&result["error_message"])},
-        });
-        self.put(spine_key(brief.id), Some(spine), turn);
+        self.put(spine_key(brief.id), Some(json!(Spine::of(&archive))), turn);
         self.put(archive_key(brief.id), Some(json!(archive)), turn);
     }
 }

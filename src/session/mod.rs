@@ -30,6 +30,7 @@ mod record;
 mod recovery;
 mod rounds;
 mod salvage;
+mod spine;
 mod stream;
 mod table;
 #[cfg(test)]
@@ -61,6 +62,7 @@ pub use self::record::{
 use self::record::{Phase, Session};
 pub use self::rounds::ADVICE_PATIENCE;
 pub use self::salvage::Trace;
+pub use self::spine::Spine;
 pub use self::view::View;
 use crate::gate::{Origin, Refusal, TokenKey};
 use crate::hcp::{Abort, Artifact, Mode, PeerId, Rejection};
