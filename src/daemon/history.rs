@@ -152,7 +152,7 @@ mod tests {
         let (mut store, mut batch) = (Store::open(folder.path(), Sealer::new(&[1; 32])).unwrap(), Batch::default());
         let mut put = |key: fn(Uuid) -> String, value, is_secret| {
             let session = Uuid::new_v4();
-            let ended = Ended { session, receipt: String::new(), has_run: true };
+            let ended = Ended { session, receipt: String::new(), may_have_data: true };
             store.put(&mut batch, format!("{RESULTS_DUE}0/{session}"), &ended, false).unwrap();
             store.put(&mut batch, key(session), &value, is_secret).unwrap();
         };

@@ -98,7 +98,7 @@ impl Retention {
     }
 
     pub fn schedule(&mut self, store: &Store<impl Medium>, batch: &mut Batch, ended: &Ended) -> Result<(), Error> {
-        for kind in Kind::ALL.into_iter().filter(|kind| ended.has_run || *kind == Kind::Receipt) {
+        for kind in Kind::ALL.into_iter().filter(|kind| ended.may_have_data || *kind == Kind::Receipt) {
             store.put(batch, kind.key(self.odometer, ended.session), ended, false)?;
         }
         self.store_odometer(store, batch)

@@ -134,7 +134,7 @@ pub fn salvage(
     let folders = files::list(&state.sessions()).unwrap_or_default();
     for session in folders.iter().filter_map(|folder| folder.file_name()?.to_str()?.parse().ok()) {
         if !registry.sessions.is_live(session) && !has_result(registry, session) {
-            let ended = Ended { session, receipt: String::new(), has_run: true };
+            let ended = Ended { session, receipt: String::new(), may_have_data: true };
             registry.retention.schedule(&registry.store, &mut batch, &ended)?;
         }
     }

@@ -61,7 +61,8 @@ pub struct Ended {
     /// The key of its receipt.
     pub receipt: String,
     /// It was accepted or planned, and so may have a result and files.
-    pub has_run: bool,
+    #[serde(rename = "has_run")]
+    pub may_have_data: bool,
 }
 
 #[derive(Debug)]

@@ -252,7 +252,7 @@ impl Session {
         turn.effects.ended.push(Ended {
             session: *id,
             receipt: receipt_key(caller, message_id),
-            has_run: granted.is_some() || task.inputs.is_object() && task.inputs["steps"].is_null(),
+            may_have_data: granted.is_some() || task.inputs.is_object() && task.inputs["steps"].is_null(),
         });
     }
 

@@ -71,7 +71,7 @@ pub fn make_up_for(trace: Trace, turn: &mut Turn) {
         turn.effects.ended.push(Ended {
             session,
             receipt,
-            has_run: state != State::Pending && state != State::Rejected,
+            may_have_data: state != State::Pending && state != State::Rejected,
         });
     }
 }
