@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use indexmap::IndexMap;
 use jiff::Timestamp;
@@ -17,6 +17,9 @@ use crate::site::Site;
 use crate::site::driver::Value;
 use crate::site::rig::Channel;
 use crate::telemetry::Alarm;
+
+/// How long after a T3 or T4 task the bench's readings still count as its data: twice what a trip record looks back.
+pub const SECRET_FOR: Duration = Duration::from_secs(120);
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Status {
@@ -51,7 +54,7 @@ pub struct Desk {
     pub storage: Storage,
     pub dead_letters: u64,
     pub last_dead_letter: Option<DeadLetter>,
-    /// A T3 or T4 task has lately been at work.
+    /// A T3 or T4 task has been at work within [`SECRET_FOR`].
     #[serde(default)]
     pub had_secrets: bool,
     /// Why this part is empty, if it shouldn't be.

@@ -28,8 +28,6 @@ use crate::telemetry::Alarm;
 
 const TICK: Duration = Duration::from_millis(25);
 const HOUSEKEEPING_EVERY: Duration = Duration::from_secs(1);
-/// Twice what a trip record looks back.
-const SECRET_FOR: Duration = Duration::from_secs(120);
 
 pub enum Event {
     Input(Input),
@@ -173,7 +171,7 @@ impl Clerk {
 
     fn record(&mut self, notice: Notice, is_working: bool) -> anyhow::Result<()> {
         let lab = &mut self.registry.premises;
-        lab.journal.record(&notice, lab.secret_at.is_some_and(|at| at.elapsed() < SECRET_FOR))?;
+        lab.journal.record(&notice, lab.had_secrets())?;
         lab.journal.audit.sync()?;
         if let (Notice::Lost { channel, message }, true) = (notice, is_working) {
             self.registry.handle(Input::Lost { channel, message })?;
@@ -252,7 +250,7 @@ impl Clerk {
                 room: premises.space.room,
                 damaged_stores: self.state.damaged_stores(),
             },
-            had_secrets: premises.secret_at.is_some_and(|at| at.elapsed() < SECRET_FOR),
+            had_secrets: premises.had_secrets(),
             problem: None,
         }
     }

@@ -16,6 +16,7 @@ use super::planner::{self, Planner};
 use super::registry::Premises;
 use super::retention::Files;
 use super::space::Space;
+use crate::console::SECRET_FOR;
 use crate::guard::{self, Guard, Request, Trip};
 use crate::hcp::{Mode, PeerId};
 use crate::model::Cache;
@@ -33,7 +34,7 @@ pub struct Lab {
     pub journal: Journal,
     pub artifacts: Artifacts,
     /// When a T3 or T4 task last did anything.
-    pub secret_at: Option<Instant>,
+    secret_at: Option<Instant>,
     /// In words, which begin with `connected` if it is.
     pub broker_status: String,
     pub guard: Guard,
@@ -113,6 +114,11 @@ impl Lab {
         let cache = Cache::from_env().with_model(self.site.config.agent.model.as_ref());
         let (source, files) = cache.fingerprint().unwrap_or_else(|fault| (format!("unknown ({fault})"), [].into()));
         Some(Model { name: cache.model_name().into(), source, files })
+    }
+
+    /// Whether the bench's recent readings are a T3 or T4 task's data.
+    pub fn had_secrets(&self) -> bool {
+        self.secret_at.is_some_and(|at| at.elapsed() < SECRET_FOR)
     }
 
     fn note_secrecy(&mut self, is_secret: bool) {

@@ -14,7 +14,7 @@ use super::door::{self, Viewer};
 use super::fault::{Fault, Outcome, reply};
 use super::trend::Trend;
 use super::{Console, lock};
-use crate::console::{Request, Status};
+use crate::console::{Request, SECRET_FOR, Status};
 use crate::guard::Activity;
 use crate::hcp;
 use crate::site::Site;
@@ -23,8 +23,6 @@ const WHEN_UNWATCHED: Duration = Duration::from_secs(2);
 /// However many pages ask, the clerk is troubled no more often than this.
 const LEAST_PAUSE: Duration = Duration::from_millis(100);
 const FRESH_PATIENCE: Duration = Duration::from_millis(500);
-/// As long as trip records stay sealed after a secret task.
-const SECRET_FOR: Duration = Duration::from_secs(120);
 
 pub struct Feed {
     latest: watch::Sender<Option<Arc<Round>>>,
