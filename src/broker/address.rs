@@ -5,11 +5,12 @@ use std::path::{Path, PathBuf};
 
 use lapin::tcp::{OwnedIdentity, OwnedTLSConfig};
 use lapin::uri::{AMQPUri, SASLMechanism};
+use rustls::pki_types::PrivateKeyDer;
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::CertifiedKey;
 
 use crate::site::broker::{Broker, BrokerUrl, QueueType};
+use crate::site::credentials::{certificates, locate};
 
 const HEARTBEAT_S: u16 = 30;
 
@@ -62,7 +63,7 @@ impl Address {
             uri.authority.userinfo.password = password;
         }
         let authority = self.read(&self.config.ca_file)?;
-        authority.as_deref().map(|pem| certificates(pem, "ca_file")).transpose()?;
+        authority.as_deref().map(|pem| certificates(pem.as_bytes(), "ca_file")).transpose()?;
         let pair = self.read(&self.config.certificate_file)?.zip(self.read(&self.config.key_file)?);
         let identity = pair.map(|(chain, key)| identity(chain, key)).transpose()?;
         Ok((uri, OwnedTLSConfig { identity, cert_chain: authority }))
@@ -70,7 +71,7 @@ impl Address {
 
     fn read(&self, name: &Option<PathBuf>) -> Result<Option<String>, String> {
         let Some(name) = name else { return Ok(None) };
-        let text = std::fs::read_to_string(crate::site::credentials::locate(&self.folder, name))
+        let text = std::fs::read_to_string(locate(&self.folder, name))
             .map_err(|fault| format!("can't read {}: {fault}", name.display()))?;
         Ok(Some(text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).into()))
     }
@@ -82,11 +83,6 @@ impl fmt::Display for Address {
     }
 }
 
-fn certificates(pem: &str, key: &str) -> Result<Vec<CertificateDer<'static>>, String> {
-    let found = CertificateDer::pem_slice_iter(pem.as_bytes()).collect::<Result<Vec<_>, _>>().unwrap_or_default();
-    if found.is_empty() { Err(format!("`{key}` holds no certificate; it must be in PEM format")) } else { Ok(found) }
-}
-
 fn identity(chain: String, key: String) -> Result<OwnedIdentity, String> {
     if key.contains("BEGIN ENCRYPTED") || key.contains("Proc-Type: 4,ENCRYPTED") {
         return Err("`key_file` needs a passphrase; remove that with `openssl pkey -in OLD -out NEW`".into());
@@ -95,7 +91,7 @@ fn identity(chain: String, key: String) -> Result<OwnedIdentity, String> {
         .map_err(|_| "`key_file` holds no private key; it must be PKCS#8, PKCS#1 or SEC1, in PEM format")?;
     #[allow(deprecated, reason = "ring lacks post-quantum key exchange, and here it only loads a key")]
     let provider = rustls::crypto::ring::default_provider();
-    match CertifiedKey::from_der(certificates(&chain, "certificate_file")?, private, &provider) {
+    match CertifiedKey::from_der(certificates(chain.as_bytes(), "certificate_file")?, private, &provider) {
         // Despite its name, this takes all three kinds of key.
         Ok(_) => Ok(OwnedIdentity::PKCS8 { pem: chain.into(), key: key.into() }),
         Err(rustls::Error::InconsistentKeys(_)) => {

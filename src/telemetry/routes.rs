@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::CertificateDer;
-use rustls::pki_types::pem::PemObject;
 
 use super::mqtt::Mqtt;
 use super::webhook::Webhook;
@@ -43,11 +42,7 @@ pub fn read(site: &Site, name: &Path) -> Result<String, String> {
 }
 
 pub fn authorities(site: &Site, name: &Path) -> Result<Vec<CertificateDer<'static>>, String> {
-    let found: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(read(site, name)?.as_bytes()).collect();
-    found
-        .ok()
-        .filter(|found| !found.is_empty())
-        .ok_or("`ca_file` holds no certificate; it must be in PEM format".into())
+    site::credentials::certificates(read(site, name)?.as_bytes(), "ca_file")
 }
 
 pub fn cryptography() -> Arc<CryptoProvider> {

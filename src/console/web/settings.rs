@@ -6,11 +6,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rustls::ServerConfig;
+use rustls::pki_types::PrivateKeyDer;
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
 use crate::site::web::Web;
-use crate::site::{Error, Site};
+use crate::site::{Error, Site, credentials};
 
 const LONGEST_LOGIN: Duration = Duration::from_hours(30 * 24);
 
@@ -70,9 +70,7 @@ impl Settings {
 
 fn tls(certificate: &Path, key: &Path) -> Result<Arc<ServerConfig>, String> {
     let read = |path: &Path| std::fs::read(path).map_err(|fault| format!("can't read {}: {fault}", path.display()));
-    let chain = CertificateDer::pem_slice_iter(&read(certificate)?).collect::<Result<Vec<_>, _>>().ok();
-    let chain = chain.filter(|chain| !chain.is_empty());
-    let chain = chain.ok_or("`certificate_file` holds no certificate; it must be in PEM format")?;
+    let chain = credentials::certificates(&read(certificate)?, "certificate_file")?;
     let key = PrivateKeyDer::from_pem_slice(&read(key)?)
         .map_err(|_| "`key_file` holds no private key; it must be in PEM format, without a passphrase")?;
     #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but is the provider that this program has")]
