@@ -55,6 +55,7 @@ use self::clerk::{Clerk, Event};
 use self::custody::Custody;
 use self::front_desk::FrontDesk;
 use self::reload::Handover;
+pub use self::space::free_and_reserve;
 use crate::guard::{Activity, Guard};
 use crate::hcp::Envelope;
 use crate::site::Site;

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::PathBuf;
 
-use nix::sys::statvfs::statvfs;
+use nix::sys::statvfs::{Statvfs, statvfs};
 
 use super::custody::StateFolder;
 use crate::files;
@@ -29,10 +29,7 @@ impl Space {
 
     pub fn check(&mut self) {
         let Ok(disk) = statvfs(self.ballast.parent().unwrap_or(&self.ballast)) else { return };
-        #[allow(clippy::useless_conversion, reason = "they are narrower on 32-bit boxes")]
-        let [free, total] =
-            [disk.blocks_available(), disk.blocks()].map(|blocks| u64::from(blocks) * u64::from(disk.fragment_size()));
-        let reserve = self.reserve.0.min(total / 4);
+        let (free, reserve) = free_and_reserve(&disk, self.reserve);
         let ballast_bytes = (reserve / 2).min(MAX_BALLAST_BYTES);
         let room = match free {
             _ if free < reserve / 4 => Room::Spent,
@@ -55,4 +52,12 @@ impl Space {
             _ => {}
         }
     }
+}
+
+/// In bytes. Whatever the site asks for, at most a quarter of the disk is kept in reserve.
+pub fn free_and_reserve(disk: &Statvfs, asked: Size) -> (u64, u64) {
+    #[allow(clippy::useless_conversion, reason = "they are narrower on 32-bit boxes")]
+    let [free, total] =
+        [disk.blocks_available(), disk.blocks()].map(|blocks| u64::from(blocks) * u64::from(disk.fragment_size()));
+    (free, asked.0.min(total / 4))
 }

@@ -9,6 +9,7 @@ use nix::unistd::AccessFlags;
 
 use super::{Finding, Patient, quoted};
 use crate::daemon::clock::Clock;
+use crate::daemon::free_and_reserve;
 use crate::instrument;
 use crate::model::Cache;
 use crate::site::storage::Size;
@@ -45,10 +46,7 @@ pub fn check_disk(patient: &Patient) -> Vec<Finding> {
         Ok(disk) => disk,
         Err(fault) => return vec![Finding::failure(subject, fault, format!("df -h {place}"))],
     };
-    #[allow(clippy::useless_conversion, reason = "they are narrower on 32-bit boxes")]
-    let [free, total] =
-        [disk.blocks_available(), disk.blocks()].map(|blocks| u64::from(blocks) * u64::from(disk.fragment_size()));
-    let reserve = patient.site.config.storage.reserve.0.min(total / 4);
+    let (free, reserve) = free_and_reserve(&disk, patient.site.config.storage.reserve);
     let largest = format!("sudo du -xh \"$(df --output=target {place} | tail -1)\" | sort -h | tail");
     let room = format!("{} is free, and new tasks are refused below {}", Size(free), Size(reserve));
     let mut findings = vec![if disk.flags().contains(FsFlags::ST_RDONLY) {
