@@ -148,7 +148,7 @@ impl Session {
         if has_news || !self.working.has_noted_setup {
             self.note_setup(turn);
         }
-        let (dossier, elapsed_s) = (&mut self.brief.dossier, self.progress.elapsed.as_secs_f64() * turn.site.speed());
+        let (elapsed_s, dossier) = (self.process_s(turn), &mut self.brief.dossier);
         for trip in turn.world.trips.iter().filter(|trip| Some(trip.at) >= dossier.started_at) {
             let is_new = dossier.trips.iter().all(|noted| (&noted.name, noted.at) != (&trip.name, trip.at));
             if is_new && dossier.trips.len() < MAX_LISTED {

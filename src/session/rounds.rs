@@ -9,8 +9,7 @@ use super::effects::Action;
 use super::record::{Phase, Session};
 use crate::gate;
 use crate::hcp::ErrorCode;
-use crate::procedure::Move;
-use crate::procedure::{Advice, Chooser, Pursuit};
+use crate::procedure::{Advice, Chooser, Move, Pursuit};
 use crate::site::units::Time;
 
 /// Real time for which the rig stands waiting for the model, which may be busy with another task's plan.
@@ -108,10 +107,6 @@ impl Session {
     /// How many have been opened, over all of its goals.
     fn decisions(&self) -> usize {
         self.brief.pursuits.iter().map(|pursuit| pursuit.decisions.len()).sum()
-    }
-
-    fn process_s(&self, turn: &Turn) -> f64 {
-        self.progress.elapsed.as_secs_f64() * turn.site.speed()
     }
 
     /// What the goals of one step of the plan may do, and how far they have come. Empty if it has none.

@@ -91,6 +91,11 @@ impl Session {
         self.brief.granted.as_ref().map_or(Duration::ZERO, |(grant, _)| grant.max_duration)
     }
 
+    /// Process time since it was accepted.
+    pub fn process_s(&self, turn: &Turn) -> f64 {
+        self.progress.elapsed.as_secs_f64() * turn.site.speed()
+    }
+
     pub fn time_out(&mut self, turn: &mut Turn) {
         self.fail(
             ErrorCode::Timeout,
@@ -202,7 +207,7 @@ impl Session {
         let Some((value, assessment)) = self.answered(None, outcome, turn).zip(self.brief.assessment.as_ref()) else {
             return;
         };
-        let elapsed_s = self.progress.elapsed.as_secs_f64() * turn.site.speed();
+        let elapsed_s = self.process_s(turn);
         let Some(finding) = self.progress.run.measured(&assessment.program, turn.site, value, elapsed_s) else {
             return;
         };
@@ -290,12 +295,8 @@ impl Session {
     fn sample(&mut self, turn: &mut Turn) {
         if self.progress.elapsed >= self.working.sampled + SAMPLE_EVERY {
             self.working.sampled = self.progress.elapsed;
-            let process_s = self.progress.elapsed.as_secs_f64() * turn.site.speed();
-            turn.effects.actions.push(Action::Sample {
-                session: self.brief.id,
-                process_s,
-                is_secret: self.is_secret(),
-            });
+            let (process_s, is_secret) = (self.process_s(turn), self.is_secret());
+            turn.effects.actions.push(Action::Sample { session: self.brief.id, process_s, is_secret });
         }
     }
 
