@@ -62,16 +62,12 @@ fn safety(site: &Site, capability: &Capability) -> Safety {
 
 /// The channels that these skills, and those that they call, may write, and those that they read.
 fn channels_behind<'a>(site: &'a Site, skills: &'a [String]) -> (BTreeSet<&'a str>, BTreeSet<&'a str>) {
-    let (mut written, mut read, mut seen) = (BTreeSet::new(), BTreeSet::new(), BTreeSet::new());
-    let mut ahead: Vec<_> = skills.iter().collect();
-    while let Some(name) = ahead.pop() {
-        for step in site.skills[name].all_steps() {
-            match &step.action {
-                Action::Set { channel, .. } => _ = written.insert(channel.as_str()),
-                Action::Read { channel, .. } => _ = read.insert(channel.as_str()),
-                Action::Call { skill, .. } if seen.insert(skill) => ahead.push(skill),
-                _ => {}
-            }
+    let (mut written, mut read) = (BTreeSet::new(), BTreeSet::new());
+    for action in skills.iter().flat_map(|name| skill::actions_in(site, &site.skills[name].steps)) {
+        match action {
+            Action::Set { channel, .. } => _ = written.insert(channel.as_str()),
+            Action::Read { channel, .. } => _ = read.insert(channel.as_str()),
+            _ => {}
         }
     }
     (written, read)
