@@ -1,4 +1,4 @@
-//! `labharness acknowledge` and `alarm-test`, and the alarms' part of `status`.
+//! `labharness alarm-test`, and the alarms' part of `status`.
 
 use std::path::Path;
 
@@ -8,10 +8,6 @@ use super::operator::ask;
 use super::output::{Output, inline, table};
 use crate::console::Request;
 use crate::telemetry::{Alarm, Trial};
-
-pub fn acknowledge(folder: &Path, id: Option<u64>, output: Output) -> anyhow::Result<()> {
-    output.done(ask(folder, &Request::Acknowledge { id })?.as_str().unwrap_or_default())
-}
 
 /// The daemon sends it, so that the test covers its secrets and its sandbox too.
 pub fn test(folder: &Path, output: Output) -> anyhow::Result<()> {

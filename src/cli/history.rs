@@ -6,7 +6,7 @@ use std::path::Path;
 use jiff::Timestamp;
 use uuid::Uuid;
 
-use super::operator::ask;
+use super::operator::{ask, order};
 use super::output::{Output, inline, table};
 use crate::console::{History, Piece, Request};
 
@@ -57,7 +57,7 @@ fn find(folder: &Path, id: String) -> anyhow::Result<Uuid> {
 }
 
 pub fn forget(folder: &Path, id: String, output: Output) -> anyhow::Result<()> {
-    output.done(ask(folder, &Request::Forget { session: find(folder, id)? })?.as_str().unwrap_or_default())
+    order(folder, &Request::Forget { session: find(folder, id)? }, output)
 }
 
 /// Prints the file byte for byte, so that it matches its checksum.

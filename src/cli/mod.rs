@@ -44,6 +44,7 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand};
 
 use self::output::Output;
+use crate::console::Request;
 use crate::model::{self, Cache};
 use crate::session::Verb;
 use crate::site::config::ModelName;
@@ -283,10 +284,10 @@ fn run(Cli { site: chosen, command, .. }: Cli, output: Output) -> anyhow::Result
         Command::Pause { id } => operator::operate(site, Verb::Pause, id, output),
         Command::Resume { id } => operator::operate(site, Verb::Resume, id, output),
         Command::Cancel { id } => operator::operate(site, Verb::Abort, id, output),
-        Command::Reset => operator::reset(site, output),
+        Command::Reset => operator::order(site, &Request::Reset, output),
         Command::History(args) => history::run(site, &args, output),
         Command::Artifact { session, name } => history::artifact(site, session, &name),
-        Command::Acknowledge { id } => alarms::acknowledge(site, id, output),
+        Command::Acknowledge { id } => operator::order(site, &Request::Acknowledge { id }, output),
         Command::AlarmTest => alarms::test(site, output),
         Command::Replay(args) => replay::run(site, &args, output),
         Command::Forget { session } => history::forget(site, session, output),

@@ -26,12 +26,13 @@ pub fn ask(folder: &Path, request: &Request) -> anyhow::Result<Value> {
     reply.map_err(|refusal| anyhow!(refusal))
 }
 
-pub fn operate(folder: &Path, verb: Verb, id: String, output: Output) -> anyhow::Result<()> {
-    output.done(ask(folder, &Request::Operate { verb, id })?.as_str().unwrap_or_default())
+/// For a request that the daemon answers in words, which are printed.
+pub fn order(folder: &Path, request: &Request, output: Output) -> anyhow::Result<()> {
+    output.done(ask(folder, request)?.as_str().unwrap_or_default())
 }
 
-pub fn reset(folder: &Path, output: Output) -> anyhow::Result<()> {
-    output.done(ask(folder, &Request::Reset)?.as_str().unwrap_or_default())
+pub fn operate(folder: &Path, verb: Verb, id: String, output: Output) -> anyhow::Result<()> {
+    order(folder, &Request::Operate { verb, id }, output)
 }
 
 /// Waits for as long as the task takes, approvals included.
