@@ -55,6 +55,11 @@ impl Error {
             || self.refusal(AMQPSoftError::ACCESSREFUSED).is_some()
     }
 
+    /// The broker was reached, and answered with an error code.
+    pub fn is_protocol_error(&self) -> bool {
+        matches!(self, Self::Amqp(fault) if matches!(fault.kind(), ErrorKind::ProtocolError(_)))
+    }
+
     /// The broker's words, if it refused a request with this code.
     pub(super) fn refusal(&self, code: AMQPSoftError) -> Option<&str> {
         let Self::Amqp(fault) = self else { return None };

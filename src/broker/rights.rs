@@ -83,10 +83,3 @@ fn is_forbidden(outcome: Result<(), Error>) -> Result<bool, Error> {
         other => other.map(|()| false),
     }
 }
-
-impl Error {
-    /// The broker was reached, and said no.
-    pub fn is_a_refusal(&self) -> bool {
-        matches!(self, Self::Amqp(fault) if matches!(fault.kind(), lapin::ErrorKind::ProtocolError(_)))
-    }
-}

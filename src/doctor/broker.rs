@@ -49,7 +49,7 @@ async fn check_one(patient: &Patient, address: &Address, url: &BrokerUrl) -> Fin
             format!("rabbitmqctl change_password {}  # on the broker", quoted(url.user())),
         ),
         Err(fault @ Error::OtherQueue { .. }) => Finding::failure(subject, fault, edit(patient)),
-        Err(fault) if fault.is_a_refusal() => Finding::failure(subject, fault, import),
+        Err(fault) if fault.is_protocol_error() => Finding::failure(subject, fault, import),
         Err(fault) if url.uses_tls() => {
             let peer = quoted(format!("{}:{}", authority.host, authority.port));
             Finding::failure(subject, fault, format!("openssl s_client -brief -connect {peer} < /dev/null"))
