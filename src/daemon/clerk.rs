@@ -205,7 +205,7 @@ impl Clerk {
             Event::Desk(reply) => _ = reply.send(self.desk()),
             Event::Errand { errand, by, reply } => _ = reply.send(self.run_errand(errand, &by)?),
             Event::Consult(look) => look(registry)?,
-            Event::Notice(_) | Event::StopWork { .. } | Event::Exit(_) => unreachable!("`run` deals with these"),
+            Event::Notice(_) | Event::StopWork { .. } | Event::Exit(_) => unreachable!("`work` deals with these"),
         }
         Ok(())
     }

@@ -8,7 +8,7 @@ use super::{Mail, Turn};
 use crate::hcp::{Body, DataClass, Envelope, Event, Message, PeerId, State};
 
 const WITHHELD: &str = "withheld until an operator releases this task's data";
-/// The most warnings, and risk events, that a summary lists.
+/// The most warnings that a summary lists.
 const MAX_LISTED: usize = 50;
 
 /// `ties` are the fields that tie the payload to a submission or a session.

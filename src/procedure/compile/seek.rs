@@ -11,9 +11,9 @@ use crate::site::units::tidy;
 #[derive(Clone, Copy)]
 pub struct Course<'a> {
     /// Of the goals that have been reached or begun.
-    pub pursuits: &'a [Pursuit],
+    pursuits: &'a [Pursuit],
     /// Where the value of each further round lies between its bounds, from 0 to 1. They take these in turn.
-    pub stand_ins: [f64; 2],
+    stand_ins: [f64; 2],
 }
 
 impl<'a> Course<'a> {
