@@ -102,9 +102,9 @@ fn without_negations(text: &str, request: &Request) -> Result<String, String> {
     let text = pattern!(r"\b(no|not) (less|fewer|shorter) than\s").replace_all(&text, "at least ");
     let left_alone = pattern!(
         r"\b(leav(e|ing)|keep(ing)?) (\w+ ){1,4}(alone|on|off|out|running|going|flowing|untouched|as (it is|is|they are))\s*",
-        r"(afterwards|at the end|when \w+ done)?([,.;!]|$| and\b| but\b)"
+        r"(afterwards|at the end|when \w+ done)?(?<end>[,.;!]|$| and\b| but\b)"
     );
-    let mut text = left_alone.replace_all(&text, "$7").into_owned();
+    let mut text = left_alone.replace_all(&text, "$end").into_owned();
 
     let cue = pattern!(
         r"\b((?<verb>do(es)? not|do(es)?n['’]?t|(must|should|need|wo|is|are)( not|n['’]t)|never( mind)?|no need|skip(ping)?|omit(ting)?|leav(e|ing) out|dropping the|avoid|forget|disregard)|",

@@ -34,6 +34,7 @@ fn words_of_order_are_obeyed() {
         ("Heat to 90 C and switch off after 3 s", "Heat to 90 °C | wait 3 s | switch off"),
         ("Heat to 90 C. Before you do, though, probe it", "before that, probe it | Heat to 90 °C"),
         ("Heat to 90 C, but probe it before you touch anything", "probe it before anything | Heat to 90 °C"),
+        ("Heat to 90 C, leave the argon on at the end. Wait 3 s. Probe it", "Heat to 90 °C | Wait 3 s | Probe it"),
         ("Heat to 90 C, preceded by argon at 5 sccm", "argon at 5 sccm | Heat to 90 °C"),
         ("Switch off after 3 s at 90 C", "3 s at 90 °C | Switch off"),
         ("Switch off, but not before you wait 3 s", "you wait 3 s | Switch off"),
