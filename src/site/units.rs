@@ -88,7 +88,7 @@ impl Unit {
         // Case tells mV from MV, so only words of three letters or more may vary in case or be plural.
         let names = |known: &str| {
             let singular = spelling.strip_suffix(['s', 'S']).unwrap_or(spelling);
-            let is_word = (known.len() >= 3 && known != "MPa" && known != "MHz") || known == "hr";
+            let is_word = (known.len() >= 3 && !["MPa", "MHz", "µm", "μm"].contains(&known)) || known == "hr";
             known == spelling || is_word && [spelling, singular].iter().any(|s| s.eq_ignore_ascii_case(known))
         };
         let (spellings, measures, size) = SIMPLE.iter().find(|row| row.0.iter().any(|s| names(s)))?;
@@ -286,6 +286,11 @@ mod tests {
     #[test]
     fn no_conversion_gives_infinity() {
         assert!(convert("1e308 kV", "V").unwrap_err().contains("too large"));
+    }
+
+    #[test]
+    fn micromolar_is_not_taken_for_a_length() {
+        assert!(convert("5 µM", "mm").is_err() && convert("5 μM", "mm").is_err());
     }
 
     #[test]
