@@ -296,6 +296,9 @@ impl<'a, R: Fn(Report)> Owner<'a, R> {
             );
             if matches!(verb, Verb::Write(..)) {
                 unit.spend(channel, value, started)?;
+            } else if is_safe {
+                // It is never refused, but it does make the next write a change.
+                let _ = unit.spend(channel, value, started);
             }
             // Answers from before the write mustn't be reported after it.
             unit.next_poll = 0;
