@@ -11,7 +11,7 @@ use serde_json::json;
 
 use super::web;
 use crate::guard::{Activity, Snapshot, Trip};
-use crate::hcp::{Mode, PeerId};
+use crate::hcp::{Mode, PeerId, WaitingFor};
 use crate::session::{Room, View};
 use crate::site::Site;
 use crate::site::driver::Value;
@@ -120,6 +120,18 @@ impl Status {
         self.trips.iter_mut().for_each(|trip| trip.evidence = String::from("ask an operator for the details").into());
         for session in &mut self.desk.sessions {
             (session.intent, session.plan, session.question) = Default::default();
+        }
+        self.redact_secret_tasks();
+    }
+
+    /// Of T3 and T4 tasks, it leaves only that they are there and whom they wait for.
+    pub fn redact_secret_tasks(&mut self) {
+        for session in self.desk.sessions.iter_mut().filter(|session| session.data_class.is_secret()) {
+            (session.intent, session.plan, session.question) = Default::default();
+            (session.estimated_s, session.step, session.held_s) = Default::default();
+            if session.waiting_for == Some(WaitingFor::Operator) {
+                session.activity = "waiting for an operator".into();
+            }
         }
     }
 }

@@ -98,13 +98,7 @@ fn withhold(status: &mut Status, is_secret: bool, open_since: Timestamp) {
     for trip in status.trips.iter_mut().filter(|trip| trip.at <= open_since) {
         trip.evidence = String::from("ask an operator for the details").into();
     }
-    for session in status.desk.sessions.iter_mut().filter(|session| session.data_class.is_secret()) {
-        (session.intent, session.plan, session.question) = Default::default();
-        (session.estimated_s, session.step, session.held_s) = Default::default();
-        if session.waiting_for == Some(hcp::WaitingFor::Operator) {
-            session.activity = "waiting for an operator".into();
-        }
-    }
+    status.redact_secret_tasks();
 }
 
 pub async fn status(State(console): State<Arc<Console>>, _: Viewer, headers: HeaderMap) -> Outcome {
