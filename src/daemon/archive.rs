@@ -67,6 +67,10 @@ impl Registry<Disk, Lab> {
 
     fn archived(&self, session: Uuid) -> anyhow::Result<Archive> {
         let archive = self.store.get(&archive_key(session))?;
+        anyhow::ensure!(
+            archive.is_some() || !self.sessions.is_live(session),
+            "{session} is still live; let it end first"
+        );
         archive.ok_or_else(|| anyhow::anyhow!("no session {session} has closed here, or it is no longer kept"))
     }
 

@@ -75,7 +75,7 @@ impl Session {
             }
             (Verb::Resume, Phase::Paused(Pause::Prompt(_))) if self.would_outrun_its_terms(turn) => {
                 return Err("the rest would reach into unattended hours, which its approval doesn't cover; \
-                            resume it later, or abort it"
+                            resume it later, or cancel it"
                     .into());
             }
             (Verb::Resume, Phase::Paused(pause)) => {
