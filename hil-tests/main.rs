@@ -17,6 +17,7 @@ mod fixtures;
 mod goals;
 mod interlocks;
 mod lab;
+mod layers;
 mod monitoring;
 mod own_failures;
 mod own_simulators;
