@@ -1,7 +1,9 @@
-//! `submit`, `watch`, `abort` and `tasks`, and the Python example, against the real daemon.
+//! `submit`, `watch`, `abort`, `fetch` and `tasks`, and the Python example, against the real daemon.
 
 use std::fs::{self, File};
+use std::io::Read;
 use std::os::unix::fs::PermissionsExt;
+use std::process::Stdio;
 
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
@@ -9,7 +11,7 @@ use serde_json::{Value, json};
 use super::{Machine, Run, assert_whole, left_in_queue, start_box};
 use crate::lab::broker::{PASSWORD, Vhost};
 use crate::lab::{ARGON, HYDROGEN, LONG_HOLD, READ, heat, steps, until};
-use crate::third_party::{free_ports, venv};
+use crate::third_party::{Program, free_ports, venv};
 
 const STEPS: &str = r#"steps=[{"skill": "read_temperature", "args": {}}]"#;
 
@@ -74,6 +76,47 @@ fn each_outcome_has_its_exit_code_and_an_id_runs_once() {
     desk.exits(0, &["tasks", "--forget", "once"]);
     assert!(!journal.exists() && desk.exits(1, &words).1.contains("has been deleted"));
     assert_eq!(left_in_queue(&vhost, "alpha"), 0);
+}
+
+#[test]
+fn a_dry_run_moves_nothing_a_terminal_gets_a_bar_and_files_arrive_whole() {
+    let vhost = Vhost::new();
+    let (site, desk) = (start_box(&vhost.url("box"), "alpha"), Machine::new(&vhost, "alpha"));
+    desk.save("gas.json", &steps(&[ARGON, ("wait", "duration", 120.0), READ]));
+    let preview = desk.json(0, &["submit", "gas.json", "--dry-run"]);
+    assert_eq!(preview["outcome"]["outputs"]["steps"].as_array().unwrap().len(), 3);
+    assert!(!site.written("argon.setpoint").contains(&50.0));
+
+    let terminal = nix::pty::openpty(None, None).unwrap();
+    let mut submit = desk.command(&["submit", "gas.json", "--id", "gas"]);
+    let mut program = Program::start(submit.env("TERM", "xterm").stdout(Stdio::null()).stderr(terminal.slave));
+    drop(submit);
+    let screen = std::thread::spawn(|| {
+        let mut shown = Vec::new();
+        // It ends in an error, once nothing has the terminal open.
+        let _ = File::from(terminal.master).read_to_end(&mut shown);
+        String::from_utf8(shown).unwrap()
+    });
+    let status = until("the task to end", || {
+        site.say_yes();
+        program.0.try_wait().unwrap()
+    });
+    assert!(status.success() && site.written("argon.setpoint").contains(&50.0));
+    let shown = screen.join().unwrap();
+    assert!(shown.contains('░') && shown.contains("labharness fetch gas"), "{shown}");
+
+    let task = desk.json(0, &["watch", "gas"]);
+    let (session, listed) = (task["session_id"].as_str().unwrap(), task["outcome"]["artifacts"].as_array().unwrap());
+    let names: Vec<_> = listed.iter().map(|artifact| artifact["name"].as_str().unwrap()).collect();
+    let paths: Vec<_> = names.iter().map(|name| format!("gas/{name}")).collect();
+    assert_eq!(desk.json(0, &["fetch", "gas"])["files"], json!(paths));
+    for (name, path) in names.iter().zip(paths) {
+        assert_eq!(fs::read_to_string(desk.path(&path)).unwrap(), site.ok(&["artifact", session, name]));
+    }
+    let laptop = Machine::new(&vhost, "alpha");
+    assert!(laptop.exits(1, &["fetch", session]).1.contains("name those that you want"));
+    let (saved, refusal) = laptop.exits(1, &["fetch", session, "absent.csv", names[0], "--to", "a/b"]);
+    assert!(saved == format!("a/b/{}\n", names[0]) && refusal.contains("not_found"), "{saved}{refusal}");
 }
 
 #[test]

@@ -89,9 +89,10 @@ fn a_plain_callee_is_matched_by_order_and_never_sent_a_dry_run() {
     assert_eq!(said.matches("half\\u{1b}[2J\\nway").count(), 1, "{said}");
 
     // It names no session until it accepts, so the abort waits for that.
-    let third = submit("third", &[]);
+    submit("third", &["--detach"]).exits(0);
     callee.take("task_submit");
-    assert!(desk.exits(6, &["abort", "third", "--patience", "1 s"]).1.contains("the abort is stored"));
+    assert!(desk.exits(6, &["abort", "third", "--detach", "--patience", "1 s"]).1.contains("the abort is stored"));
+    let third = desk.start(&["watch", "third"]);
     let session = Uuid::new_v4().to_string();
     callee.say(&[envelope("task_accepted", Some(&session), json!({"session_token": "secret"}))]);
     let abort = callee.take("abort");

@@ -71,7 +71,9 @@ pub enum Error {
         callee: String,
     },
     /// The abort is stored, and is sent once the callee has named the session.
-    #[error("the task {0} has no session to abort yet; the abort is stored, and watching the task sends it in time")]
+    #[error(
+        "the task {0} has no session to abort yet, and may still start; the abort is stored, so watch the task to send it"
+    )]
     AbortDeferred(String),
     /// No task in the state folder has this handle or session id.
     #[error("there is no task \"{:.140}\" in the state folder; check the handle, the caller id and the folder", .0.escape_debug())]

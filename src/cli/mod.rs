@@ -11,6 +11,7 @@ mod demo;
 mod doctor;
 mod driver;
 mod eval;
+mod fetch;
 mod follow;
 mod hil;
 mod history;
@@ -159,6 +160,8 @@ enum Command {
     Submit(submit::Args),
     /// Stop a task that you submitted
     Abort(tasks::Aborting),
+    /// Save the files of a task that you submitted
+    Fetch(fetch::Args),
     /// List the tasks that you have submitted
     Tasks(tasks::Listing),
     /// Follow a task that you submitted, or read channels until interrupted
@@ -308,6 +311,7 @@ fn run(Cli { site: chosen, command, .. }: Cli, output: Output) -> anyhow::Result
         Command::Read(reading) => channel::read(site, &reading, None, output),
         Command::Submit(args) => submit::run(chosen.as_deref(), args, output),
         Command::Abort(args) => tasks::abort(chosen.as_deref(), args, output),
+        Command::Fetch(args) => fetch::run(chosen.as_deref(), args, output),
         Command::Tasks(args) => tasks::list(chosen.as_deref(), args, output),
         Command::Watch { reading, every, following, remote } => match &reading.channels[..] {
             [handle] if !handle.contains('.') => tasks::watch(chosen.as_deref(), handle, &following, remote, output),

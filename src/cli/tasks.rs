@@ -78,7 +78,12 @@ pub fn abort(site: Option<&Path>, args: Aborting, output: Output) -> anyhow::Res
         let (task, is_known) = find(line, &handle).await?;
         let had_ended = task.status()?.outcome.is_some();
         let aborted = async {
-            task.abort(&reason).await?;
+            match task.abort(&reason).await {
+                Err(caller::Error::AbortDeferred(_)) if !detach => {
+                    remark("The callee hasn't answered yet. The abort is sent once it does, so leave this running.")
+                }
+                sent => sent?,
+            }
             // Following another folder's session would take its messages from whoever submitted it.
             if is_known && !detach { task.outcome().await.map(drop) } else { Ok(()) }
         };
