@@ -106,6 +106,7 @@ impl Run {
         let (out, error) = self.printed();
         assert_eq!(status.code(), Some(code), "{out}{error}");
         assert!(!out.contains(PASSWORD) && !error.contains(PASSWORD), "{out}{error}");
+        assert!(!error.contains("panicked"), "{error}");
         (out, error)
     }
 }

@@ -30,7 +30,8 @@ fn each_outcome_has_its_exit_code_and_an_id_runs_once() {
     let (outputs, progress) = desk.exits(0, &words);
     assert_eq!(serde_json::from_str::<Value>(&outputs).unwrap()["simulated"], true);
     assert!(progress.contains("Accepted at risk R1") && progress.contains("% "), "{progress}");
-    assert_eq!(desk.exits(0, &words).0, outputs);
+    // Each of these ends while it is still connecting.
+    (0..10).for_each(|_| assert_eq!(desk.exits(0, &words).0, outputs));
     assert_eq!(site.json(&["history"])["tasks"].as_array().unwrap().len(), 1);
     assert_eq!(site.json(&["history"])["tasks"][0]["intent"], "Read the furnace");
     assert!(desk.exits(1, &[&words[..], &["--priority", "high"]].concat()).1.contains("used for another task"));

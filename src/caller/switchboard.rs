@@ -21,6 +21,8 @@ use crate::hcp::{Envelope, PeerId};
 
 /// How soon what another process has stored is noticed.
 const POLL: Duration = Duration::from_millis(50);
+/// The thread of a connection that was given up half made panics if its runtime goes first. This outlasts TCP's tries.
+const LINGER: Duration = Duration::from_mins(3);
 const MAX_PARCELS: usize = 64;
 /// Keeps sums of times from overflowing.
 const MAX_PATIENCE: Duration = Duration::from_hours(24 * 366);
@@ -47,7 +49,7 @@ pub struct Switchboard {
     tended: Mutex<HashMap<Handle, Retry>>,
 }
 
-/// The thread ends when this is dropped.
+/// They are closed when this is dropped.
 pub struct Connections(watch::Sender<bool>);
 
 impl Connections {
@@ -106,6 +108,8 @@ impl Switchboard {
             for link in [for_events, for_commands].into_iter().flatten() {
                 link.close().await;
             }
+            drop((is_stopped, shared));
+            tokio::time::sleep(LINGER).await;
         };
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
         runtime
