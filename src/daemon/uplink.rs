@@ -26,7 +26,8 @@ pub fn start(
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let claim = Claim::new(site.config.callee.clone(), site.files.root());
     let enquiries = Enquiries::start(site.clone(), address.clone(), events.clone())?;
-    let office = move |call| _ = enquiries.intercept(call).map(|call| events.send(Event::Broker(call)));
+    let office =
+        move |call| enquiries.intercept(call).into_iter().for_each(|call| _ = events.send(Event::Broker(call)));
     std::thread::Builder::new().name("broker".into()).spawn(move || {
         let serving = broker::serve(&address, &claim, &office, &has_mail, tried);
         runtime.block_on(futures_lite::future::or(serving, async { _ = is_stopped.await }));
