@@ -16,6 +16,8 @@ unplugged = ["plugs", "spare"]
 steps = [
     { submit = { capability = "electrical-test", steps = [{ skill = "note" }] } },
     { expect.result = "FAILED" },
+    { submit = { capability = "electrical-test", steps = [{ skill = "grow" }] } },
+    { expect = { result = "FAILED", saying = "furnace" } },
     { submit = { capability = "electrical-test", steps = [{ skill = "set_voltage", args.voltage = 5 }, { skill = "wait", args.duration = 3600 }] } },
     { when.stage = "wait", fault = "lid_open" },
     { expect = ["sample.connected is off", { tripped = "lid_closed" }] },
@@ -27,7 +29,7 @@ steps = [
 "#;
 
 #[test]
-fn a_real_sites_ports_hosts_broker_webhooks_and_tools_are_never_reached() {
+fn a_real_sites_ports_hosts_broker_webhooks_tools_and_delegates_are_never_reached() {
     // One listener plays every host of the lab's, and its port is taken for the site's own servers too.
     let lab = TcpListener::bind("127.0.0.1:0").unwrap();
     let host = lab.local_addr().unwrap();
@@ -51,9 +53,11 @@ fn a_real_sites_ports_hosts_broker_webhooks_and_tools_are_never_reached() {
     site.configure(&format!(
         "[monitoring.webhooks.chat]\nurl = 'http://{host}/'\n[monitoring.mqtt]\nbroker = '{host}'\n\
          [tool_servers.own]\ncommand = '/usr/bin/touch'\nargs = [{was_started:?}]\n\
-         tools.note = {{ description = 'Take a note', risk = 'R1', timeout = '5 s' }}\n"
+         tools.note = {{ description = 'Take a note', risk = 'R1', timeout = '5 s' }}\n\
+         [delegates.furnace.skills.grow]\ndescription = 'Grow a film'\ncapability = 'furnace-process'\n\
+         intent = 'Grow a film'\nrisk = 'R2'\nwithin = '2 s'\n"
     ));
-    site.edit("skills.toml", "skills = [", "skills = [\"note\", ");
+    site.edit("skills.toml", "skills = [", "skills = [\"note\", \"grow\", ");
     // A file outside the site mustn't be written to when the copy is made.
     let rig = site.read("rig.toml");
     fs::rename(site.path("rig.toml"), elsewhere.path("rig.toml")).unwrap();

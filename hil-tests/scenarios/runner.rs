@@ -120,6 +120,21 @@ fn a_scenario_with_a_slip_is_an_error_at_its_line() {
         (CHILL, "{ expect.event = 'warnin' }", "did you mean `warning`"),
         (CHILL, "{ expect = { result = 'FAILED', with.errorcode = 'x' } }", "did you mean `error_code`"),
         (CHILL, "{ expect = { result = 'FAILED', with.error_code = 'safety' } }", "unknown variant"),
+        (CHILL, "{ expect = { event = 'progress', with.stage = 'chil' } }", "did you mean `chill`"),
+        (CHILL, "{ expect = { event = 'task_accepted', with.risk_level = 'r2' } }", "unknown variant"),
+        (CHILL, "{ expect = { event = 'task_pending', with.waiting_for = 'aproval' } }", "unknown variant"),
+        (
+            CHILL,
+            "{ never = { result = 'COMPLETED', with.outputs.temperature = 'over 5' } }, { expect.result = 'COMPLETED' }",
+            "`temperature` is a bare number",
+        ),
+        (
+            "",
+            "{ never.wrote = ['chiller.setpoint is 1 °C', 'chiller.setpoint is 2 °C'] }, { wait = '1 s' }",
+            "one test",
+        ),
+        ("{ check.latched = [] }", "{ fault = 'unplug.chiller' }, { wait = '1 s' }", "before this had any effect"),
+        ("", "{ never.tripped = 'estop' }, { daemon = 'kill' }, { wait = '0.1 s' }", "no daemon answers at the end"),
     ];
     let mut texts: Vec<_> = cases.iter().map(|(first, last, _)| scenario(first, last)).collect();
     texts.extend([scenario(CHILL, "{ wait = '1 s' }"), String::new()]);
@@ -149,6 +164,11 @@ fn each_kind_of_expectation_can_fail_and_says_what_was_seen() {
         ("", "{ check.dropped = 'chiller.setpoint' }", "no watchdog dropped"),
         ("", "{ check.unavailable = [] }, { check.tripped = 'estop' }", "the latch holds nothing"),
         ("{ operator = 'estop' }", "{ check.latched = [] }", "the latch holds estop"),
+        (
+            "{ always.latched = [] }, { daemon = 'restart' }",
+            "{ operator = 'estop' }, { wait = '1 min' }",
+            "the latch holds estop",
+        ),
         ("{ daemon = 'freeze' }", "{ check.latched = [] }", "no daemon answers"),
         (
             "{ fault = 'compressor_stopped' }",

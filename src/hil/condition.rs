@@ -7,7 +7,7 @@ use serde_json::{Map, Value, json};
 
 use super::comparison::{Comparison, Measures, Test};
 use super::written::{self, Ending, Loose, text_of, word};
-use crate::hcp::{ErrorCode, ReasonCode, State, WaitingFor};
+use crate::hcp::{DataClass, ErrorCode, ReasonCode, Risk, State, WaitingFor};
 use crate::sim::Setup;
 use crate::site::{Error, Place, Site};
 
@@ -121,6 +121,9 @@ impl Vocabulary<'_> {
             found.push(Condition::Message(Pattern { kind: "progress".into(), with, saying: saying.take() }));
         }
         if let Some(kind) = written.event {
+            if let Some(stage) = with.as_ref().and_then(|with| with.get("stage")) {
+                place.find("skill", &self.site.skills, &text_of(stage))?;
+            }
             found.push(Condition::Message(Pattern::new(kind, with.take(), saying.take(), place)?));
         }
         if let Some(ending) = written.result {
@@ -185,6 +188,9 @@ impl Pattern {
             let known = match field.as_str() {
                 "error_code" => serde_json::from_value::<ErrorCode>(value.clone()).map(drop),
                 "reason_code" => serde_json::from_value::<ReasonCode>(value.clone()).map(drop),
+                "waiting_for" => serde_json::from_value::<WaitingFor>(value.clone()).map(drop),
+                "data_classification" => serde_json::from_value::<DataClass>(value.clone()).map(drop),
+                risk if risk.ends_with("risk_level") => serde_json::from_value::<Risk>(value.clone()).map(drop),
                 state if state.ends_with("state") => serde_json::from_value::<State>(value.clone()).map(drop),
                 _ => Ok(()),
             };
@@ -195,8 +201,13 @@ impl Pattern {
 }
 
 impl Condition {
+    /// Those of a list, however deep, or else itself.
+    pub fn members(&self) -> Vec<&Self> {
+        if let Self::All(all) = self { all.iter().flat_map(Self::members).collect() } else { vec![self] }
+    }
+
     pub fn has_any(&self, is_wanted: fn(&Self) -> bool) -> bool {
-        if let Self::All(all) = self { all.iter().any(|one| one.has_any(is_wanted)) } else { is_wanted(self) }
+        self.members().into_iter().any(is_wanted)
     }
 
     pub fn needs_the_status(&self) -> bool {

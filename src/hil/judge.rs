@@ -1,5 +1,7 @@
 //! Decides whether a condition holds in what has been seen, and says what was seen instead. No I/O.
 
+use std::collections::HashMap;
+
 use serde_json::Value;
 
 use super::comparison::{Comparison, Test};
@@ -56,7 +58,8 @@ pub fn judge(condition: &Condition, seen: &Seen, since: Mark) -> Finding {
         }
         Condition::Wrote(tests) => order_of(tests, writes, seen),
         Condition::History { channel, are, merges_repeats } => {
-            let own = seen.writes.iter().filter(|write| write.channel == *channel && write.cause == Cause::Write);
+            let sent = seen.writes.iter().filter(|write| matches!(write.cause, Cause::Write | Cause::Refused));
+            let own = sent.filter(|write| write.channel == *channel);
             let mut values: Vec<_> = own.map(|write| write.value).collect();
             values.dedup_by(|a, b| *merges_repeats && a == b);
             let agrees = values.iter().zip(are).all(|(value, (expected, _))| expected.passes(*value));
@@ -91,6 +94,59 @@ pub fn judge(condition: &Condition, seen: &Seen, since: Mark) -> Finding {
                 (task.waiting_for == Some(*whom) && says, format!("the task is {}: {}", task.state, task.activity))
             })
         }),
+    }
+}
+
+/// How the latest look's writes broke what must hold, or mustn't, even if they were undone since.
+pub fn brief_breach(condition: &Condition, must_hold: bool, seen: &Seen) -> Option<String> {
+    let (members, writes) = (condition.members(), seen.new_writes());
+    let tests: Vec<_> =
+        members.iter().filter_map(|it| if let Condition::State(test) = it { Some(test) } else { None }).collect();
+    let is_breach = |(index, write): &(usize, &Write)| {
+        let mut own = tests.iter().filter(|test| test.channel == write.channel);
+        if must_hold {
+            own.any(|test| !test.comparison.passes(write.value))
+        } else {
+            // Messages and the status can't be placed among the writes.
+            own.next().is_some() && tests.len() == members.len() && tests.iter().all(|test| held_at(*index, test, seen))
+        }
+    };
+    let (_, Write { channel, value, cause }) = writes.iter().enumerate().find(is_breach)?;
+    let verb = if *cause == Cause::Refused { "refused" } else { "was" };
+    Some(format!("{channel} {verb} {}", seen.show(channel, *value)))
+}
+
+/// Whether it passed at one of the new writes. What wasn't written must have passed at the looks on both sides.
+fn held_at(index: usize, Test { channel, comparison, .. }: &Test, seen: &Seen) -> bool {
+    let own = seen.new_writes().iter().enumerate();
+    let own = own.filter(|(at, write)| write.channel == *channel && (write.cause != Cause::Refused || *at == index));
+    let (so_far, later): (Vec<_>, Vec<_>) = own.partition(|(at, _)| *at <= index);
+    let passes_in = |state: &HashMap<String, f64>| state.get(channel).is_some_and(|value| comparison.passes(*value));
+    match so_far.last() {
+        Some((_, write)) => comparison.passes(write.value),
+        None => passes_in(&seen.earlier_state) && (!later.is_empty() || passes_in(&seen.state)),
+    }
+}
+
+/// Refuses text in `with` that isn't a test, once a message shows that its field is a number.
+pub fn check_tests(condition: &Condition, seen: &Seen) -> Result<(), String> {
+    for member in condition.members() {
+        let (Condition::Message(pattern) | Condition::Ended(_, pattern)) = member else { continue };
+        let messages = seen.stream(Mark::default()).0.into_iter().map(stream::contents);
+        for (_, fields) in messages.filter(|(kind, _)| *kind == pattern.kind) {
+            pattern.with.iter().try_for_each(|(name, expected)| check_field(name, &fields[name], expected))?;
+        }
+    }
+    Ok(())
+}
+
+fn check_field(name: &str, seen: &Value, expected: &Value) -> Result<(), String> {
+    match expected {
+        Value::Object(fields) => fields.iter().try_for_each(|(name, it)| check_field(name, &seen[name], it)),
+        Value::String(test) if seen.is_number() => Comparison::parse(test, &Measure::Number)
+            .map(drop)
+            .map_err(|why| format!("`{name}` is a bare number, to be tested as in \"above 1.4\": {why}")),
+        _ => Ok(()),
     }
 }
 
@@ -138,5 +194,63 @@ fn is_like(seen: &Value, expected: &Value) -> bool {
         }
         (Some(number), _) => expected.as_f64() == Some(number),
         (None, _) => seen == expected,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::hil::comparison::Measures;
+
+    fn measures() -> Measures {
+        ["a", "b"].map(|name| (name.to_owned(), Measure::Number)).into()
+    }
+
+    /// Two looks at `a` and `b`, with these writes between them. A value over 300 is refused.
+    fn looks(earlier: [f64; 2], writes: &[(&str, f64)], now: [f64; 2]) -> Seen {
+        let (mut seen, state) = (Seen::new(measures()), |values| measures().into_keys().zip(values).collect());
+        seen.state = state(earlier);
+        seen.begin_look();
+        seen.state = state(now);
+        for (channel, value) in writes {
+            let line = json!({"t": 0, "channel": channel, "value": value, "refused": *value > 300.0});
+            seen.add_write(serde_json::from_value(line).unwrap());
+        }
+        seen
+    }
+
+    fn all(tests: &[&str]) -> Condition {
+        Condition::All(tests.iter().map(|text| Condition::State(Test::parse(text, &measures()).unwrap())).collect())
+    }
+
+    #[test]
+    fn a_refused_value_counts_as_a_write_but_does_not_last() {
+        let seen = looks([0.0; 2], &[("a", 400.0), ("b", 1.0)], [0.0, 1.0]);
+        assert_eq!(brief_breach(&all(&["a above 300"]), false, &seen).unwrap(), "a refused 400");
+        assert_eq!(brief_breach(&all(&["a above 300", "b is 1"]), false, &seen), None);
+        let unwritten = Condition::History { channel: "a".into(), are: Vec::new(), merges_repeats: false };
+        assert!(judge(&unwritten, &seen, Mark::default()).truth == Truth::Never);
+    }
+
+    #[test]
+    fn a_write_that_is_undone_between_two_looks_counts() {
+        let blip = [("a", 1.0), ("a", 0.0)];
+        let overlaps = |seen| brief_breach(&all(&["a is 1", "b is 1"]), false, &seen).is_some();
+        assert!(overlaps(looks([0.0, 1.0], &blip, [0.0, 1.0])));
+        assert!(overlaps(looks([0.0, 1.0], &[("a", 1.0), ("b", 0.0)], [1.0, 0.0])));
+        assert!(!overlaps(looks([0.0, 1.0], &[("b", 0.0), ("a", 1.0)], [1.0, 0.0])));
+        assert!(!overlaps(looks([0.0, 1.0], &blip, [0.0, 0.0])), "`b` may have fallen first");
+        let seen = looks([0.0, 1.0], &blip, [0.0, 1.0]);
+        assert_eq!(brief_breach(&all(&["a is 0", "b is 1"]), true, &seen).unwrap(), "a was 1");
+        assert_eq!(brief_breach(&all(&["a below 2", "b is 1"]), true, &seen), None);
+    }
+
+    #[test]
+    fn only_a_test_may_be_put_to_a_number() {
+        let check = |seen, test| check_field("outputs", &json!({"mass": seen}), &json!({"mass": test}));
+        assert!(check(json!(1.5), "above 1.4 g").is_err() && check(json!(1.5), "over 50").is_err());
+        assert!(check(json!(1.5), "above 50").is_ok() && check(json!("text"), "over 50").is_ok());
     }
 }

@@ -80,8 +80,16 @@ impl Scenario {
         let last = steps.last().ok_or_else(|| place.error("a scenario needs `steps`"))?;
         let is_tested = !rules.is_empty() || steps.iter().any(Step::expects);
         place.require(is_tested, "this scenario expects nothing, so it couldn't fail; add an `expect` step")?;
-        let is_seen_out = matches!(last.work, Work::Wait(_)) || last.expects() && !matches!(last.work, Work::Keep(_));
-        last.place.require(is_seen_out, "the scenario would end before this had any effect; add `expect` or `wait`")?;
+        let has_rules = !rules.is_empty() || steps.iter().any(|step| matches!(step.work, Work::Keep(_)));
+        let last_action = steps.iter().rposition(|step| matches!(step.work, Work::Act(_))).unwrap_or(0);
+        let is_seen_out = match last.work {
+            Work::Wait(_) => has_rules || steps[last_action..].iter().any(Step::expects),
+            Work::Keep(_) => false,
+            _ => last.expects(),
+        };
+        let remedy = "the scenario would end before this had any effect that it tests; \
+                      add `expect`, or `wait` with an `always` or a `never`";
+        last.place.require(is_seen_out, remedy)?;
         let first_task = steps.iter().position(|step| matches!(step.work, Work::Act(Action::Submit { .. })));
         let early = steps[..first_task.unwrap_or(steps.len())].iter().find(|step| step.needs_a_task());
         let orphan = rules.iter().find(|rule| first_task.is_none() && rule.condition.needs_a_task());
@@ -99,7 +107,12 @@ fn rules(always: Conditions, never: Conditions, names: &mut Vocabulary, place: &
     for (key, written) in [("always", always), ("never", never)] {
         let Some(written) = written else { continue };
         for (index, condition) in names.conditions(written, &place.key(key))?.into_iter().enumerate() {
-            rules.push(Rule { condition, must_hold: key == "always", place: place.key(key).key(index) });
+            let (must_hold, place) = (key == "always", place.key(key).key(index));
+            // One early write out of order would keep it from ever holding.
+            let is_ordered = condition.has_any(|it| matches!(it, Condition::Wrote(tests) if tests.len() > 1));
+            let remedy = "under `never`, give each `wrote` one test; to test an order, `expect` the right one";
+            place.require(must_hold || !is_ordered, remedy)?;
+            rules.push(Rule { condition, must_hold, place });
         }
     }
     Ok(rules)

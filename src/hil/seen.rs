@@ -17,12 +17,15 @@ use crate::hcp::Envelope;
 #[derive(Default)]
 pub struct Seen {
     pub state: HashMap<String, f64>,
+    /// As it was at the look before.
+    pub earlier_state: HashMap<String, f64>,
     pub writes: Vec<Write>,
+    earlier_writes: usize,
     /// `None` while no daemon answers.
     pub status: Option<Status>,
     /// The message id of the latest submission, whose task the conditions are about.
     pub submission: Option<String>,
-    /// The daemon has been killed, which can lose a message: this caller has no broker to keep it.
+    /// The daemon has been killed during this task, which can lose a message: this caller has no broker to keep it.
     pub has_lost_mail: bool,
     pub timeline: Timeline,
     messages: Vec<Envelope>,
@@ -41,6 +44,8 @@ pub enum Cause {
     Write,
     KeepAlive,
     Watchdog,
+    /// Sent, but out of the instrument's range.
+    Refused,
 }
 
 /// A moment, as how much had been seen by then.
@@ -62,6 +67,8 @@ pub struct Logged {
     watchdog: bool,
     #[serde(default)]
     forced: bool,
+    #[serde(default)]
+    refused: bool,
 }
 
 impl Seen {
@@ -71,6 +78,15 @@ impl Seen {
 
     pub fn mark(&self) -> Mark {
         Mark { writes: self.writes.len(), messages: self.messages.len() }
+    }
+
+    pub fn begin_look(&mut self) {
+        (self.earlier_state, self.earlier_writes) = (std::mem::take(&mut self.state), self.writes.len());
+    }
+
+    /// Those that the latest look found.
+    pub fn new_writes(&self) -> &[Write] {
+        &self.writes[self.earlier_writes..]
     }
 
     pub fn show(&self, channel: &str, value: f64) -> String {
@@ -91,13 +107,16 @@ impl Seen {
         self.submission.as_ref().is_some_and(|id| message.payload["in_reply_to"] == *id)
     }
 
-    pub fn add_write(&mut self, Logged { t, channel, value, keep_alive, watchdog, forced }: Logged) {
+    pub fn add_write(&mut self, Logged { t, channel, value, keep_alive, watchdog, forced, refused }: Logged) {
         // The scenario has noted its own forcing.
         let Some(value) = value.as_f64().filter(|_| !forced) else { return };
         let at = SystemTime::UNIX_EPOCH + Duration::try_from_secs_f64(t).unwrap_or_default();
         let text = format!("{channel} = {}", self.show(&channel, value));
         let cause = if keep_alive {
             Cause::KeepAlive
+        } else if refused {
+            self.timeline.add(at, Source::Write, format!("{text}, refused"));
+            Cause::Refused
         } else if watchdog {
             self.timeline.add(at, Source::Watchdog, text);
             Cause::Watchdog

@@ -67,7 +67,16 @@ impl Stream<'_> {
         let follow = |state, (_, data): (_, &'_ Value)| (data["from_state"] == state).then(|| data["to_state"].clone());
         let reached = changes.into_iter().try_fold(Value::from("RUNNING"), follow);
         let last = &contents(all[all.len() - 1]).1["final_state"];
-        (reached.as_ref() != Some(last)).then_some("its changes of state don't lead there")
+        if reached.as_ref() != Some(last) {
+            return Some("its changes of state don't lead there");
+        }
+        let closing: &[&str] = match last.as_str() {
+            Some("COMPLETED") => &["task_completed", "session_closed"],
+            Some("FAILED") => &["task_failed", "session_closed"],
+            _ => &["session_closed"],
+        };
+        let first = kinds.iter().position(|kind| matches!(*kind, "task_completed" | "task_failed" | "session_closed"));
+        (kinds[first?..] != *closing).then_some("its result isn't the one message just before session_closed")
     }
 }
 
@@ -103,8 +112,9 @@ mod tests {
             ("task_accepted", json!({})),
             event(1, "session_created", json!({})),
             event(2, "progress", json!({})),
-            event(3, "state_changed", json!({"from_state": "RUNNING", "to_state": "ABORTED"})),
-            event(4, "session_closed", json!({"final_state": "ABORTED"})),
+            event(3, "state_changed", json!({"from_state": "RUNNING", "to_state": "FAILED"})),
+            ("task_failed", json!({})),
+            event(4, "session_closed", json!({"final_state": "FAILED"})),
         ]
         .map(|(kind, mut payload)| {
             payload["session_token"] = "token".into();
@@ -120,5 +130,8 @@ mod tests {
         assert!(flaw_after(|all| drop(all.remove(2))).contains("gap"));
         assert!(flaw_after(|all| all[2].payload["session_token"] = "other".into()).contains("token"));
         assert!(flaw_after(|all| all[3].payload["data"]["from_state"] = "PAUSED".into()).contains("state"));
+        assert!(flaw_after(|all| all.swap(3, 4)).contains("just before"));
+        assert!(flaw_after(|all| drop(all.remove(4))).contains("just before"));
+        assert!(flaw_after(|all| all[4].kind = "task_completed".into()).contains("just before"));
     }
 }

@@ -20,6 +20,7 @@ pub enum Cause {
     KeepAlive,
     Watchdog,
     Forced,
+    Refused,
 }
 
 pub struct Entry {
@@ -96,6 +97,7 @@ impl Entry {
             Cause::KeepAlive => line["keep_alive"] = true.into(),
             Cause::Watchdog => line["watchdog"] = true.into(),
             Cause::Forced => line["forced"] = true.into(),
+            Cause::Refused => line["refused"] = true.into(),
         }
         line
     }

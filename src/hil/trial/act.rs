@@ -56,6 +56,7 @@ impl Trial<'_> {
     /// Approves the task on the way, unless it is expected to wait.
     fn submit(&mut self, task: Value, answer: &Pattern, within: Duration) -> Result<(), Problem> {
         self.seen.submission = Some(self.send("task_submit", None, task)?);
+        self.seen.has_lost_mail = false;
         let mut approvals = 0;
         self.until(&format!("the answer {answer}"), Some(within), |trial| {
             let stream = trial.seen.stream(Mark::default());

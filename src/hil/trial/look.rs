@@ -11,8 +11,7 @@ use serde_json::{Value, json};
 use super::{PATIENCE, Trial};
 use crate::console::{self, Request};
 use crate::daemon::custody::StateFolder;
-use crate::hil::condition::Condition;
-use crate::hil::judge::{Truth, judge};
+use crate::hil::judge::{Truth, brief_breach, check_tests, judge};
 use crate::hil::outcome::Problem;
 use crate::hil::scenario::Rule;
 use crate::hil::seen::{Mark, Seen};
@@ -35,9 +34,18 @@ impl Trial<'_> {
         if is_needed || self.status_at.elapsed() >= STATUS_EVERY {
             self.ask_for_the_status();
         }
-        let before = self.seen.mark();
+        self.seen.begin_look();
         self.read_the_bench()?;
-        self.rules.iter().try_for_each(|(rule, since)| enforce(rule, &self.seen, *since, before))
+        self.rules.iter().try_for_each(|(rule, since)| enforce(rule, &self.seen, *since))
+    }
+
+    /// A rule about the status rests while no daemon answers, but mustn't end the scenario so.
+    pub(super) fn last_look(&mut self) -> Result<(), Problem> {
+        self.needs_the_status = true;
+        self.look()?;
+        let unchecked = self.rules.iter().find(|(rule, _)| is_resting(rule, &self.seen));
+        let remedy = "no daemon answers at the end, so this can't be checked; `start` or `thaw` it first";
+        unchecked.map_or(Ok(()), |(rule, _)| Err(rule.place.error(remedy).into()))
     }
 
     fn listen(&mut self) -> Result<(), Problem> {
@@ -92,15 +100,15 @@ impl Trial<'_> {
     }
 }
 
-/// A value that was written and undone between two looks counts too.
-fn enforce(rule: &Rule, seen: &Seen, since: Mark, last_look: Mark) -> Result<(), Problem> {
+fn is_resting(rule: &Rule, seen: &Seen) -> bool {
+    seen.status.is_none() && rule.condition.needs_the_status()
+}
+
+fn enforce(rule: &Rule, seen: &Seen, since: Mark) -> Result<(), Problem> {
+    rule.place.check(check_tests(&rule.condition, seen))?;
     let finding = judge(&rule.condition, seen, since);
-    let mut breach = ((finding.truth == Truth::Holds) != rule.must_hold).then_some(finding.seen);
-    if let Condition::State(test) = &rule.condition {
-        let mut writes = seen.writes[last_look.writes..].iter().filter(|write| write.channel == test.channel);
-        let brief = writes.find(|write| test.comparison.passes(write.value) != rule.must_hold);
-        breach = breach.or(brief.map(|it| format!("{} was {}", it.channel, seen.show(&it.channel, it.value))));
-    }
+    let is_broken = (finding.truth == Truth::Holds) != rule.must_hold && !is_resting(rule, seen);
+    let breach = is_broken.then_some(finding.seen).or_else(|| brief_breach(&rule.condition, rule.must_hold, seen));
     let expected = || format!("{}: {}", if rule.must_hold { "always" } else { "never" }, rule.condition);
     breach.map_or(Ok(()), |seen| Err(Problem::failure(&rule.place, expected(), seen)))
 }

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use super::comparison::Measures;
 use super::condition::Condition;
-use super::judge::{Finding, Truth, judge};
+use super::judge::{Finding, Truth, brief_breach, check_tests, judge};
 use super::outcome::Problem;
 use super::processes::Process;
 use super::scenario::{Rule, Scenario, Step, Work};
@@ -86,11 +86,9 @@ impl<'a> Trial<'a> {
     fn play(&mut self, scenario: &'a Scenario) -> Result<(), Problem> {
         let is_ready = |trial: &mut Self| Ok(Finding::new(trial.simulators.is_ready, "they haven't".into()));
         self.until("the simulators start", Some(START_PATIENCE), is_ready)?;
-        // The daemon has no status to judge before it runs, but its first writes count.
-        let (late, early): (Vec<_>, _) = scenario.rules.iter().partition(|rule| rule.condition.needs_the_status());
-        self.rules.extend(early.into_iter().map(|rule| (rule, Mark::default())));
+        // The daemon's first writes count.
+        self.rules.extend(scenario.rules.iter().map(|rule| (rule, Mark::default())));
         self.start_daemon(START_PATIENCE)?;
-        self.rules.extend(late.into_iter().map(|rule| (rule, Mark::default())));
         self.began = Instant::now();
 
         let mut was_acting = false;
@@ -100,8 +98,12 @@ impl<'a> Trial<'a> {
             let is_cued = step.at.is_some() || step.when.is_some() || step.after.is_some();
             was_acting = self.take(step, was_acting && !is_cued)?;
         }
-        self.needs_the_status = true;
-        self.look()
+        self.last_look()
+    }
+
+    fn find(&self, condition: &Condition) -> Result<Finding, Problem> {
+        self.place.check(check_tests(condition, &self.seen))?;
+        Ok(judge(condition, &self.seen, self.since))
     }
 
     fn await_cue(&mut self, step: &Step) -> Result<(), Problem> {
@@ -145,7 +147,7 @@ impl<'a> Trial<'a> {
         within: Option<Duration>,
     ) -> Result<(), Problem> {
         self.needs_the_status = condition.needs_the_status();
-        let outcome = self.until(expected, within, |trial| Ok(judge(condition, &trial.seen, trial.since)));
+        let outcome = self.until(expected, within, |trial| trial.find(condition));
         self.needs_the_status = false;
         outcome
     }
@@ -154,7 +156,10 @@ impl<'a> Trial<'a> {
         let end = Instant::now() + time;
         self.needs_the_status = condition.needs_the_status();
         let outcome = self.keep_looking(&format!("for {}: {condition}", Time(time)), Duration::MAX, |trial| {
-            let finding = judge(condition, &trial.seen, trial.since);
+            let finding = match brief_breach(condition, true, &trial.seen) {
+                Some(seen) => Finding::new(false, seen),
+                None => trial.find(condition)?,
+            };
             let has_lapsed = finding.truth != Truth::Holds;
             Ok(Finding::new(!has_lapsed && Instant::now() >= end, finding.seen).last_word_if(has_lapsed))
         });

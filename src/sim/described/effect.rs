@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 
 use super::formula::{Formula, SENT, Written};
 use super::variables::Variables;
-use crate::sim::panel::Panel;
+use crate::sim::panel::{Cause, Panel};
 use crate::sim::rig::Measure;
 use crate::site::units::Unit;
 use crate::site::{Error, Place};
@@ -62,17 +62,19 @@ impl Effect {
         self.set.is_empty() && self.pulses.is_none() && self.feeds.is_empty()
     }
 
-    /// Adds its own settings to `writes`. `None` if any value is out of range.
+    /// Adds its own settings to `writes`. `None` if any value is out of range, and each such value is logged.
     pub fn accept(
         &self,
         mut writes: Vec<(usize, f64)>,
         sent: Option<f64>,
         variables: &Variables,
+        panel: &mut Panel,
     ) -> Option<Accepted<'_>> {
         writes.extend(self.set.iter().map(|(index, formula)| (*index, variables.evaluate(formula, sent))));
         let lasting_s = variables.evaluate(&self.lasting_s, sent);
-        let is_in_range = (0.0..=LONGEST_TIMER_S).contains(&lasting_s)
-            && writes.iter().all(|(index, value)| variables.accepts(*index, *value));
+        let refused: Vec<_> = writes.iter().filter(|(index, value)| !variables.accepts(*index, *value)).collect();
+        refused.iter().for_each(|(index, value)| variables.log(*index, *value, Cause::Refused, panel));
+        let is_in_range = refused.is_empty() && (0.0..=LONGEST_TIMER_S).contains(&lasting_s);
         is_in_range.then(|| Accepted { effect: self, writes, lasting: Duration::from_secs_f64(lasting_s) })
     }
 }

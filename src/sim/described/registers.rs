@@ -164,7 +164,7 @@ impl Registers {
             let value = register.unpack(own).ok_or(Exception::Value)?;
             let writes = register.variable.filter(|_| register.is_writable).map(|index| (index, value));
             let writes = writes.into_iter().collect();
-            accepted.push(register.effect.accept(writes, Some(value), variables).ok_or(Exception::Value)?);
+            accepted.push(register.effect.accept(writes, Some(value), variables, panel).ok_or(Exception::Value)?);
             address += own.len();
         }
         accepted.into_iter().for_each(|effect| effect.apply(variables, panel));

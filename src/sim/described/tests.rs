@@ -98,7 +98,10 @@ fn text_commands_set_report_and_refuse() {
     assert_eq!(say(host, "T?\r"), "T=-4.0\r\n");
     host.bench.set_fault("drift", true, Some(45.0)).unwrap();
     assert_eq!(say(host, "T?\r"), "BROKEN\r\n");
-    assert_eq!(log(host), ["oven.setpoint 150", "oven.running 1", "oven.temperature -4 forced"]);
+    assert_eq!(
+        log(host),
+        ["oven.setpoint 150", "oven.setpoint 301 refused", "oven.running 1", "oven.temperature -4 forced"]
+    );
 }
 
 #[test]
@@ -120,7 +123,7 @@ fn units_share_a_line_and_a_write_is_applied_whole_or_not_at_all() {
     ] {
         assert_eq!(modbus(host, request), reply, "{request}");
     }
-    assert_eq!(log(host), ["oven.setpoint 100.1", "heater.contactor 1", "valve.open 0"]);
+    assert_eq!(log(host), ["oven.setpoint 300.1 refused", "oven.setpoint 100.1", "heater.contactor 1", "valve.open 0"]);
 }
 
 #[test]

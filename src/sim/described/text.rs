@@ -73,7 +73,7 @@ impl Commands {
             self.commands.iter().find_map(|command| {
                 let heard = command.request.hear(request)?;
                 let applies = command.only_if.as_ref().is_none_or(|it| variables.evaluate(it, heard.sent) != 0.0);
-                let accepted = command.effect.accept(heard.writes, heard.sent, variables).filter(|_| applies)?;
+                let accepted = applies.then(|| command.effect.accept(heard.writes, heard.sent, variables, panel))??;
                 Some((command, heard.sent, accepted))
             })
         });

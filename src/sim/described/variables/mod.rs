@@ -173,6 +173,11 @@ impl Variables {
 
     fn put(&mut self, index: usize, value: f64, cause: Cause, panel: &mut Panel) {
         self.is_settled &= std::mem::replace(&mut self.values[index], value) == value;
+        self.log(index, value, cause, panel);
+    }
+
+    /// Only a channel appears in the log.
+    pub fn log(&self, index: usize, value: f64, cause: Cause, panel: &mut Panel) {
         if self.name(index).contains('.') {
             panel.log(self.name(index), value, cause);
         }
