@@ -67,6 +67,11 @@ impl Session {
             Phase::Working | Phase::Paused(_) if self.progress.elapsed > site.real(self.max_duration()) => {
                 self.time_out(turn)
             }
+            // An outage counts in full only if the clock could tell its length.
+            Phase::Working | Phase::Paused(_) if self.check_deadline(turn).is_err() => self.time_out(turn),
+            Phase::Working if let Some(child) = self.overdue_child(turn) => {
+                self.fail(ErrorCode::Timeout, format!("{child} hasn't been heard to end by its deadline"), turn);
+            }
             Phase::Paused(_) if waited > limits.pause_timeout.0 => {
                 self.fail(ErrorCode::Timeout, format!("nobody resumed the task within {}", limits.pause_timeout), turn);
             }

@@ -122,6 +122,14 @@ impl Session {
         self.brief.children.iter().position(|child| child.bond.message_id == bond.message_id && child.is_awaited())
     }
 
+    /// A step's own limit begins again with each restart, but its child's deadline doesn't.
+    pub fn overdue_child(&self, turn: &Turn) -> Option<String> {
+        /// For a result that came during an outage to be taken from the broker.
+        const GRACE: Duration = Duration::from_secs(60);
+        let is_overdue = |child: &&Child| child.is_awaited() && child.bond.deadline < turn.world.moment.at - GRACE;
+        self.brief.children.iter().find(is_overdue).filter(|_| self.progress.waited > GRACE).map(Child::name)
+    }
+
     fn child_heard(&mut self, index: usize, news: News, turn: &mut Turn) {
         let child = &mut self.brief.children[index];
         let name = child.name();

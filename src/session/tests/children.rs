@@ -169,6 +169,29 @@ fn after_a_restart_the_same_submission_is_sent_and_no_progress_is_told_twice() {
 }
 
 #[test]
+fn a_restart_gives_a_silent_child_no_more_time() {
+    let mut lab = started(UNDER_ARGON, &[], json!({}));
+    lab.pass(590);
+    lab.restart_after(100);
+    lab.pass(50);
+    assert_eq!(lab.order_kinds(), "submit listen submit");
+    lab.pass(15);
+    assert_eq!(
+        (lab.order_kinds(), &lab.result()["error_code"]),
+        ("submit listen submit abort".into(), &json!("timeout"))
+    );
+}
+
+#[test]
+fn a_child_ends_at_its_deadline_even_if_it_has_not_counted_the_time() {
+    let mut lab = Lab::new(&[]);
+    lab.start(delegated(&lab, anneal(3600), &["grower"], "R5", 600));
+    lab.wind(SECOND * 600);
+    lab.pass(1);
+    assert_eq!(lab.result()["error_code"], "timeout");
+}
+
+#[test]
 fn a_parent_that_waits_for_a_person_after_an_outage_submits_nothing_but_takes_its_childs_result() {
     let mut lab = started(&format!("{CALL}, {CALL}"), &[], json!({}));
     lab.restart_after(3600);
