@@ -107,12 +107,53 @@ fn a_plain_callee_is_matched_by_order_and_never_sent_a_dry_run() {
 }
 
 #[test]
-fn an_unanswered_submission_is_sent_again_unchanged() {
+fn an_unanswered_submission_is_sent_again_only_to_a_callee_that_names_its_answers() {
     let vhost = Vhost::new();
     let (desk, callee) = (Machine::new(&vhost, "alpha"), Callee(&vhost));
+    let submit = |id, more: &[&str]| desk.start(&[&["submit", "-c", "sum", "Add up", "--id", id], more].concat());
+    let refuse = |id| callee.say(&[envelope("task_rejected", None, json!({"in_reply_to": id}))]);
     callee.declare();
-    let run = desk.start(&["submit", "-c", "sum", "Add up", "--patience", "5 s"]);
+    submit("first", &["--detach"]).exits(0);
+    desk.exits(6, &["watch", "first", "--patience", "2 s", "--timeout", "4 s"]);
+    callee.take("task_submit");
+    assert_eq!(callee.poll(), None);
+    refuse("first");
+
+    let run = submit("second", &["--patience", "5 s"]);
     assert_eq!(callee.take("task_submit"), callee.take("task_submit"));
-    callee.say(&[rejection("heard at last")]);
+    refuse("second");
     run.exits(4);
+}
+
+#[test]
+fn an_abort_starts_nothing_and_waits_for_no_folder() {
+    let vhost = Vhost::new();
+    let (desk, callee) = (Machine::new(&vhost, "alpha"), Callee(&vhost));
+    let submit = |id, more: &[&str]| desk.start(&[&["submit", "-c", "sum", "Add up", "--id", id], more].concat());
+    let stored = |name: &str| desk.path(".local/state/labharness/alpha").join(name);
+    callee.declare();
+
+    let astray = submit("astray", &["--callee", "mistyped"]);
+    until("the submission", || stored("open/astray").exists().then_some(()));
+    assert_eq!(desk.json(0, &["abort", "astray"])["outcome"]["code"], "withdrawn");
+    astray.exits(4);
+
+    let (mut run, session) = (submit("long", &[]), Uuid::new_v4().to_string());
+    callee.take("task_submit");
+    callee.say(&[envelope("task_accepted", Some(&session), json!({}))]);
+    run.until_it_says("Accepted");
+    drop(run);
+    let lock = std::fs::File::open(stored("lock")).unwrap();
+    lock.lock().unwrap();
+    let abort = desk.start(&["abort", "long", "--detach"]);
+    callee.take("abort");
+    drop(lock);
+    abort.exits(0);
+    // Had it given up on the lock before sending, it would have stored no wish.
+    assert!(std::fs::read_to_string(stored("open/long")).unwrap().contains("abort_wanted"));
+
+    assert!(desk.exits(0, &["tasks", "--forget", "long"]).1.contains(&session));
+    assert!(desk.exits(1, &["watch", &session]).1.contains("has been deleted"));
+    desk.exits(0, &["abort", &session, "--reason", "forgotten"]);
+    until("the abort", || callee.poll().filter(|abort| abort["payload"]["reason"] == "forgotten"));
 }

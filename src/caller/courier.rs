@@ -10,10 +10,10 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep, timeout_at};
 use uuid::Uuid;
 
-use super::Error;
 use super::journal::Handle;
 use super::story::{Abort, Entry, Story};
 use super::switchboard::Switchboard;
+use super::{Error, Task};
 use crate::broker::{self, Fate, Link};
 use crate::hcp::{self, Envelope, PeerId};
 
@@ -42,7 +42,14 @@ pub struct Failure {
 }
 
 /// Tries, for as long as the caller's patience lasts, until the callee's queue has the command.
-pub async fn send(board: &Switchboard, callee: &PeerId, command: &Envelope) -> Result<(), Failure> {
+///
+/// `submitted` is the task that the command would begin. Its misses are noted, so that an abort can withdraw it.
+pub async fn send(
+    board: &Switchboard,
+    callee: &PeerId,
+    command: &Envelope,
+    submitted: Option<&Task>,
+) -> Result<(), Failure> {
     let (began, queue, mut may_have_arrived) = (Instant::now(), broker::command_queue(callee), false);
     let deadline = began + board.patience;
     loop {
@@ -69,10 +76,20 @@ pub async fn send(board: &Switchboard, callee: &PeerId, command: &Envelope) -> R
                 (format!("can't send to the broker at {}: {fault}", board.address), fault.is_refusal())
             }
         };
+        let (missed, failure) = (submitted.filter(|_| !may_have_arrived), |error| Failure { error, may_have_arrived });
+        if let Some(task) = missed {
+            // Without this, it is only thought to be in doubt.
+            let _ = task.note(Entry::Missed).await;
+        }
         if is_hopeless || Instant::now() >= deadline {
-            return Err(Failure { error: Error::Unreachable(cause), may_have_arrived });
+            return Err(failure(Error::Unreachable(cause)));
         }
         sleep(PAUSE).await;
+        if let Some(task) = missed
+            && !task.begin_attempt().await.map_err(failure)?
+        {
+            return Err(failure(Error::Unreachable(cause)));
+        }
     }
 }
 
@@ -157,7 +174,7 @@ pub async fn run_errands(board: &Switchboard) {
         sleep(PAUSE).await;
         if board.listening(true).await.is_ok() {
             let deliver = async |(handle, callee, command, receipt): (Handle, PeerId, Envelope, Entry)| {
-                let sent = send(board, &callee, &command).await.map_err(|failure| failure.error);
+                let sent = board.send(&callee, &command).await.map_err(|failure| failure.error);
                 let noted = sent.and_then(|()| board.spool().note(&handle, &receipt));
                 noted.unwrap_or_else(|fault| tracing::warn!("task {handle}: {fault}"));
             };
@@ -166,7 +183,7 @@ pub async fn run_errands(board: &Switchboard) {
     }
 }
 
-/// Any process sends a stored abort. A submission is sent again only by one that was asked to follow it.
+/// Any process that stays sends a stored abort. A submission is sent again only by one that was asked to follow it.
 fn owed(board: &Switchboard) -> Vec<(Handle, PeerId, Envelope, Entry)> {
     let (mut spool, mut tended) = (board.spool(), board.tended());
     let Ok(stories) = spool.open_tasks() else { return Vec::new() };
@@ -179,7 +196,8 @@ fn owed(board: &Switchboard) -> Vec<(Handle, PeerId, Envelope, Entry)> {
         if story.abort == Abort::Wanted {
             owe(abort_command(story, &board.id, &story.abort_reason), Entry::AbortSent);
         } else if let Some(mut retry) = before.remove(handle).filter(|_| story.is_unanswered()) {
-            if !story.is_sent || retry.take_turn() {
+            // A second rejection that named no submission would pass for the answer to the next one.
+            if !story.is_sent || board.shelves.names_its_answers(callee) && retry.take_turn() {
                 owe(story.opening.command.clone(), Entry::Sent);
             }
             tended.insert(handle.clone(), retry);

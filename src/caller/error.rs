@@ -33,7 +33,7 @@ pub enum Error {
     /// Nothing was sent, since the answer couldn't be told from the answer to an earlier submission.
     #[error(
         "the task {handle} is still unanswered, and its answer couldn't be told from this one's; submit again once it \
-         is answered, or forget it"
+         is answered"
     )]
     Busy {
         /// The earlier task's.

@@ -4,7 +4,7 @@
 //! Several processes may run as one caller, with one folder or with several. `docs/calling.md` is the manual, and
 //! `examples/submit.rs` a whole program.
 //!
-//! Its futures need a Tokio runtime with timers. Its connections have a thread of their own.
+//! Its futures need a Tokio runtime with timers. Its connections have threads of their own.
 
 mod boxes;
 mod courier;
@@ -36,6 +36,7 @@ use uuid::Uuid;
 pub use self::discovery::Offer;
 pub use self::error::Error;
 pub(crate) use self::journal::Cipher;
+use self::journal::Handle;
 pub use self::request::Request;
 pub(crate) use self::request::submission;
 pub use self::settings::Settings;
@@ -107,9 +108,12 @@ impl Caller {
             is_new = self.enter(opening).await?;
         }
         let task = Task::stored(self.clone(), &handle)?;
-        if let Some(stored) = task.command_to_send(&callee, &command)? {
-            match self.board.send(&callee, &stored).await {
+        if let Some(stored) = task.command_to_send(&callee, &command)?
+            && (is_new || task.begin_attempt().await?)
+        {
+            match courier::send(&self.board, &callee, &stored, Some(&task)).await {
                 Ok(()) => self.board.note(&handle, Entry::Sent).await?,
+                Err(_) if task.status()?.outcome.is_some() => {}
                 Err(failure) if is_new && !failure.may_have_arrived => {
                     self.board.with_spool(move |spool| spool.withdraw(&handle)).await?;
                     return Err(failure.error);
@@ -152,21 +156,38 @@ impl Caller {
     }
 
     /// A task in the state folder, by its handle or its session's id. Its updates start again from the first.
+    ///
+    /// It sends nothing, so it is the one to use for looking at a task or aborting it.
+    pub async fn find(&self, handle: &str) -> Result<Task, Error> {
+        Task::stored(self.clone(), &self.handle_of(handle)?)
+    }
+
+    /// Like [`Self::find`], but it also sends the submission again if need be, which may start the task.
     pub async fn watch(&self, handle: &str) -> Result<Task, Error> {
-        let handle = self.board.shelves.find(handle).ok_or_else(|| Error::UnknownTask(handle.into()))?;
+        let handle = self.handle_of(handle)?;
         let task = Task::stored(self.clone(), &handle)?;
-        self.board.tend(handle);
+        if task.begin_attempt().await? {
+            self.board.tend(handle);
+        }
         Ok(task)
+    }
+
+    fn handle_of(&self, name: &str) -> Result<Handle, Error> {
+        self.board.shelves.find(name).ok_or_else(|| Error::UnknownTask(name.into()))
     }
 
     /// A session of this caller's, even one that was submitted with another state folder.
     ///
     /// Following such a task adopts it: its messages are kept here from then on. Aborting or fetching doesn't.
+    /// A forgotten task's session can still be aborted, but not followed.
     pub async fn session(&self, callee: &str, session_id: Uuid) -> Result<Task, Error> {
-        match self.watch(&session_id.to_string()).await {
-            Err(Error::UnknownTask(_)) => Ok(Task::foreign(self.clone(), peer(callee)?, session_id)),
-            known => known,
+        match self.find(&session_id.to_string()).await {
+            Err(Error::UnknownTask(_)) => {}
+            // Otherwise the id is a forgotten handle, which no callee would know as a session.
+            Err(Error::Forgotten(_)) if self.board.shelves.of_session(session_id).is_some() => {}
+            known => return known,
         }
+        Ok(Task::foreign(self.clone(), peer(callee)?, session_id))
     }
 
     /// The tasks in the state folder, oldest first.
@@ -176,8 +197,10 @@ impl Caller {
     }
 
     /// Deletes what is stored of a task, and drops whatever else comes for it. It doesn't stop the task.
+    ///
+    /// If it is unanswered, a late answer without `in_reply_to` is taken for the answer to the next submission.
     pub async fn forget(&self, handle: &str) -> Result<(), Error> {
-        let handle = self.board.shelves.find(handle).ok_or_else(|| Error::UnknownTask(handle.into()))?;
+        let handle = self.handle_of(handle)?;
         self.board.with_spool(move |spool| spool.forget(&handle)).await
     }
 

@@ -108,7 +108,11 @@ impl Spool {
             return Err(Error::Invalid(cause));
         }
         if opening.command.is_none() {
-            tie(&self.shelves.tie(handle.as_str()), handle.as_str())?;
+            let session = self.shelves.tie(handle.as_str());
+            if let Some(owner) = self.shelves.follow(&session).filter(|it| self.shelves.path(FORGOTTEN, it).exists()) {
+                return Err(Error::Forgotten(owner.to_string()));
+            }
+            tie(&session, handle.as_str())?;
         } else if !self.shelves.names_its_answers(&opening.callee)
             && let Some(other) = self.first_in_line()?
         {

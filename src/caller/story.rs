@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::journal::Handle;
 use super::{Outcome, State, Status, Update};
@@ -24,6 +24,10 @@ const LONG_WAIT: Duration = Duration::from_secs(100);
 #[serde(rename_all = "snake_case")]
 pub enum Entry {
     Opened(Opening),
+    /// The submission is about to be published once more. Opening counts as the first attempt.
+    Attempt,
+    /// An attempt is known to have reached no queue.
+    Missed,
     /// The callee's queue took the submission.
     Sent,
     Heard(Update),
@@ -62,6 +66,8 @@ pub struct Story {
     pub abort: Abort,
     pub abort_reason: String,
     pub token: Option<String>,
+    /// Those that may have reached the callee, or may yet.
+    attempts: u64,
     heard: HashSet<Identity>,
     /// A callee that sets `in_reply_to` is taken to leave no gaps.
     is_gapless: bool,
@@ -118,6 +124,7 @@ impl Story {
             abort: Abort::Unwanted,
             abort_reason: String::new(),
             token: None,
+            attempts: 1,
             heard: HashSet::new(),
             is_gapless: false,
             has_begun: false,
@@ -148,12 +155,25 @@ impl Story {
     pub fn add(&mut self, entry: Entry) {
         match entry {
             Entry::Opened(_) => {}
+            Entry::Attempt => self.attempts += 1,
+            Entry::Missed => self.attempts = self.attempts.saturating_sub(1),
             Entry::Sent => self.is_sent = true,
             Entry::Heard(update) => self.hear(update),
             Entry::Skipped => self.tell_what_is_due(true),
             Entry::AbortWanted { reason } => (self.abort, self.abort_reason) = (Abort::Wanted, reason),
             Entry::AbortSent => self.abort = Abort::Sent,
         }
+        if self.abort == Abort::Wanted && self.attempts == 0 && !self.is_sent {
+            self.withdraw();
+        }
+    }
+
+    /// Ends it as a box would, since no callee has it.
+    fn withdraw(&mut self) {
+        let payload = json!({"reason_code": "withdrawn", "reason_message": "it was aborted before it could be sent"});
+        let rejection = Envelope::new(uuid::Uuid::nil(), self.opening.at, None, "task_rejected", payload);
+        self.ending = Some(Outcome::new(State::Rejected, &Update(rejection)));
+        self.end();
     }
 
     fn hear(&mut self, update: Update) {
@@ -259,8 +279,6 @@ fn is_final(state: State) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
 
     fn story() -> Story {
@@ -295,6 +313,23 @@ mod tests {
             }
             assert_eq!(story.told, stream, "seed {seed}");
             assert_eq!(story.status.outcome.unwrap().outputs, json!({"n": 1}));
+        }
+    }
+
+    #[test]
+    fn an_abort_withdraws_only_a_submission_that_cannot_have_arrived() {
+        use Entry::{Attempt, Missed, Sent};
+        let abort = || Entry::AbortWanted { reason: String::new() };
+        let code_after = |entries: Vec<Entry>| {
+            let mut story = story();
+            entries.into_iter().for_each(|entry| story.add(entry));
+            story.status.outcome.and_then(|outcome| outcome.code)
+        };
+        for entries in [vec![Missed, abort()], vec![abort(), Missed], vec![Missed, abort(), Attempt]] {
+            assert_eq!(code_after(entries).as_deref(), Some("withdrawn"));
+        }
+        for entries in [vec![Missed], vec![abort()], vec![Attempt, Missed, abort()], vec![Missed, Sent, abort()]] {
+            assert_eq!(code_after(entries), None);
         }
     }
 

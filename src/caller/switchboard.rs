@@ -1,6 +1,7 @@
-//! What a caller's clones share with the thread that keeps its two connections.
+//! What a caller's clones share with the threads that keep its two connections.
 //!
 //! Commands and events have a connection each, because a broker under pressure blocks any connection that publishes.
+//! They have a thread each too, so that no abort waits for the state folder.
 
 use std::collections::HashMap;
 use std::path::Path;
@@ -16,7 +17,7 @@ use super::journal::{Cipher, Handle, Shelves};
 use super::spool::Spool;
 use super::story::Entry;
 use super::{Error, inbox};
-use crate::broker::Address;
+use crate::broker::{Address, Link};
 use crate::hcp::{Envelope, PeerId};
 
 /// How soon what another process has stored is noticed.
@@ -82,7 +83,7 @@ impl Switchboard {
     ) -> Result<(Arc<Self>, Connections), Error> {
         let shelves =
             Shelves(std::path::absolute(folder).map_err(Error::at(folder))?.join(id.as_str()), cipher.map(Arc::new));
-        let ((parcels, to_post), (stop, mut is_stopped)) = (mpsc::channel(MAX_PARCELS), watch::channel(false));
+        let ((parcels, to_post), stop) = (mpsc::channel(MAX_PARCELS), watch::Sender::new(false));
         let board = Arc::new(Self {
             address,
             id,
@@ -95,28 +96,22 @@ impl Switchboard {
             questions: Mutex::default(),
             tended: Mutex::default(),
         });
-        let shared = board.clone();
-        let work = async move || {
-            let (mut for_events, mut for_commands) = (None, None);
+        let (shared, mut is_stopped) = (board.clone(), stop.subscribe());
+        keep_a_link("caller's events", stop.subscribe(), async move |link| {
             tokio::select! {
                 _ = is_stopped.wait_for(|is_stopped| *is_stopped) => {}
-                () = inbox::keep_up(&shared, &mut for_events) => {}
-                () = courier::post(&shared, to_post, &mut for_commands) => {}
+                () = inbox::keep_up(&shared, link) => {}
                 () = courier::run_errands(&shared) => {}
             }
             shared.health.send_replace(Health::Down { cause: Error::closed().to_string(), is_refused: true });
-            for link in [for_events, for_commands].into_iter().flatten() {
-                link.close().await;
+        })?;
+        let (shared, mut is_stopped) = (board.clone(), stop.subscribe());
+        keep_a_link("caller's commands", stop.subscribe(), async move |link| {
+            tokio::select! {
+                _ = is_stopped.wait_for(|is_stopped| *is_stopped) => {}
+                () = courier::post(&shared, to_post, link) => {}
             }
-            drop((is_stopped, shared));
-            tokio::time::sleep(LINGER).await;
-        };
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-        runtime
-            .and_then(|runtime| {
-                std::thread::Builder::new().name("caller".into()).spawn(move || runtime.block_on(work()))
-            })
-            .map_err(|fault| Error::Unreachable(format!("can't start a thread for the broker: {fault}")))?;
+        })?;
         Ok((board, Connections(stop)))
     }
 
@@ -163,7 +158,7 @@ impl Switchboard {
     }
 
     pub async fn send(&self, callee: &PeerId, command: &Envelope) -> Result<(), Failure> {
-        courier::send(self, callee, command).await
+        courier::send(self, callee, command, None).await
     }
 
     /// Waits until the caller's queue exists and is being read. A refusal isn't waited out.
@@ -195,6 +190,28 @@ impl Switchboard {
             _ => None,
         }
     }
+}
+
+/// Does `work` on a thread of its own, and closes the link that it leaves. `awaited` is held until then.
+fn keep_a_link(
+    name: &str,
+    awaited: watch::Receiver<bool>,
+    work: impl AsyncFnOnce(&mut Option<Link>) + Send + 'static,
+) -> Result<(), Error> {
+    let run = async move || {
+        let mut link = None;
+        work(&mut link).await;
+        if let Some(link) = link {
+            link.close().await;
+        }
+        drop(awaited);
+        tokio::time::sleep(LINGER).await;
+    };
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    runtime
+        .and_then(|runtime| std::thread::Builder::new().name(name.into()).spawn(move || runtime.block_on(run())))
+        .map(drop)
+        .map_err(|fault| Error::Unreachable(format!("can't start a thread for the broker: {fault}")))
 }
 
 /// Does what may wait for a disk or a lock, without holding up the runtime.

@@ -68,14 +68,24 @@ impl Task {
 
     /// Asks the callee to stop it, and returns once the callee's queue has that. The outcome tells what came of it.
     ///
-    /// The wish is stored first. If this fails, any process that uses the state folder sends it when it can.
+    /// The wish is stored too. If this fails, any [`Caller`] that stays open on the state folder sends it when it can.
+    /// A submission that can't have reached the callee ends at once, rejected as `withdrawn`.
     pub async fn abort(&self, reason: &str) -> Result<(), Error> {
-        let (board, began) = (&self.caller.board, Instant::now());
         if self.status()?.outcome.is_some() {
             return Ok(());
         }
-        // A full disk mustn't keep a furnace on.
-        let noted = self.note(Entry::AbortWanted { reason: reason.into() }).await;
+        // Neither a full disk nor a locked folder may keep a furnace on.
+        match tokio::join!(self.note(Entry::AbortWanted { reason: reason.into() }), self.send_abort(reason)) {
+            (Err(unstored), Err(Error::AbortDeferred(_))) => return Err(unstored),
+            (_, sent) => sent?,
+        }
+        // Without this, it is only sent once more.
+        let _ = self.note(Entry::AbortSent).await;
+        Ok(())
+    }
+
+    async fn send_abort(&self, reason: &str) -> Result<(), Error> {
+        let (board, began) = (&self.caller.board, Instant::now());
         let command = loop {
             let (has_ended, command) = {
                 let story = &self.read()?.story;
@@ -85,13 +95,18 @@ impl Task {
                 _ if has_ended => return Ok(()),
                 Some(command) => break command,
                 None if began.elapsed() < board.patience => board.news().await,
-                None => return noted.and(Err(Error::AbortDeferred(self.handle.to_string()))),
+                None => return Err(Error::AbortDeferred(self.handle.to_string())),
             }
         };
-        board.send(&self.callee, &command).await.map_err(|failure| failure.error)?;
-        // Without this, it is only sent once more.
-        let _ = self.note(Entry::AbortSent).await;
-        Ok(())
+        board.send(&self.callee, &command).await.map_err(|failure| failure.error)
+    }
+
+    /// Comes before publishing a stored submission, so that no abort takes it for unsent. False if it has ended.
+    pub(super) async fn begin_attempt(&self) -> Result<bool, Error> {
+        if !self.read()?.story.is_sent {
+            self.note(Entry::Attempt).await?;
+        }
+        Ok(self.status()?.outcome.is_none())
     }
 
     /// The stored submission, if it has yet to be confirmed. `asked` must be the same task.
@@ -105,7 +120,7 @@ impl Task {
         }
     }
 
-    async fn note(&self, entry: Entry) -> Result<(), Error> {
+    pub(super) async fn note(&self, entry: Entry) -> Result<(), Error> {
         if self.is_stored.load(Ordering::Relaxed) { self.caller.board.note(&self.handle, entry).await } else { Ok(()) }
     }
 

@@ -9,7 +9,7 @@ use serde_json::Value;
 use uuid::Uuid;
 
 use super::follow::{self, Following, Watchman};
-use super::output::Output;
+use super::output::{Output, remark};
 use super::remote::{Remote, Stop};
 use crate::caller::Request;
 use crate::hcp;
@@ -85,7 +85,7 @@ pub fn run(site: Option<&Path>, args: Args, output: Output) -> anyhow::Result<()
         let mut watchman = Watchman::new(args.following.timeout)?;
         let task = match watchman.guard(line.caller.submit(line.callee()?, request)).await {
             Ok(submitted) => submitted?,
-            Err(stop) if line.caller.watch(&handle).await.is_ok() => bail!(follow::left_running(stop, &handle)),
+            Err(stop) if line.caller.find(&handle).await.is_ok() => bail!(follow::left_running(stop, &handle)),
             Err(Stop(exit, cause)) => bail!(Stop(exit, format!("{cause}, and nothing was sent"))),
         };
         if args.detach {
@@ -99,7 +99,9 @@ impl Args {
     fn request(&self) -> anyhow::Result<Request> {
         let is_file = |name: &str| name == "-" || name.to_lowercase().ends_with(".json");
         let mut request = match (&self.task[..], &self.capability) {
-            ([name], capability) if is_file(name) || capability.is_none() && Path::new(name).exists() => read(name)?,
+            ([name], capability) if is_file(name) || capability.is_none() && Path::new(name).exists() => {
+                read(name, self.id.is_some())?
+            }
             (words, Some(capability)) => Request::new(capability, &words.join(" ")),
             (_, None) => bail!("that is no file, and words need a capability; name one with --capability"),
         };
@@ -120,8 +122,8 @@ impl Args {
     }
 }
 
-/// A task's payload, or a whole `task_submit`.
-fn read(file: &str) -> anyhow::Result<Request> {
+/// A task's payload, or a whole `task_submit`. Its id isn't used, or a file would run only once.
+fn read(file: &str, has_id: bool) -> anyhow::Result<Request> {
     let (name, mut bytes) = (if file == "-" { "standard input" } else { file }, Vec::new());
     let mut take = |source: &mut dyn Read| source.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes);
     match file {
@@ -133,6 +135,9 @@ fn read(file: &str) -> anyhow::Result<Request> {
     let mut task: Value = serde_json::from_str(&crate::site::decode(&bytes))
         .with_context(|| format!("{name} must be one task in plain JSON, with no comments or trailing commas"))?;
     if task["type"] == "task_submit" {
+        if !has_id && !task["message_id"].is_null() {
+            remark("The file's `message_id` isn't used, so this is a new task. To run one only once, give it an --id.");
+        }
         task = task["payload"].take();
     }
     Request::from_json(task).with_context(|| name.to_owned())

@@ -37,9 +37,11 @@ pub struct Listing {
 }
 
 /// The task, and whether the state folder has it. Any other UUID is taken for a session of the callee's.
+///
+/// This sends nothing.
 pub async fn find(line: &Line, handle: &str) -> anyhow::Result<(Task, bool)> {
-    match (line.caller.watch(handle).await, handle.parse()) {
-        (Err(unknown @ caller::Error::UnknownTask(_)), Ok(session)) => {
+    match (line.caller.find(handle).await, handle.parse()) {
+        (Err(unknown @ (caller::Error::UnknownTask(_) | caller::Error::Forgotten(_))), Ok(session)) => {
             let callee = line.callee().with_context(|| format!("{unknown}. If it is a session from elsewhere"))?;
             Ok((line.caller.session(callee, session).await?, false))
         }
@@ -56,7 +58,10 @@ pub fn watch(
 ) -> anyhow::Result<()> {
     let watched = remote.run(site, async |line| {
         let mut watchman = Watchman::new(following.timeout)?;
-        let (task, is_known) = find(line, handle).await?;
+        let (task, is_known) = match line.caller.watch(handle).await {
+            Err(caller::Error::UnknownTask(_)) => find(line, handle).await?,
+            known => (known?, true),
+        };
         if task.status()?.outcome.is_none() {
             watchman.guard(line.caller.connected()).await??;
         }
@@ -104,7 +109,16 @@ pub fn abort(site: Option<&Path>, args: Aborting, output: Output) -> anyhow::Res
 pub fn list(site: Option<&Path>, Listing { forget, remote }: Listing, output: Output) -> anyhow::Result<()> {
     remote.run(site, async |line| {
         if let Some(handle) = forget {
+            let last = line.caller.find(&handle).await.and_then(|task| task.status());
             line.caller.forget(&handle).await?;
+            match last.ok().filter(|status| status.outcome.is_none()).map(|status| status.session_id) {
+                Some(Some(session)) => remark(&format!("It hadn't ended. To stop it: labharness abort {session}")),
+                Some(None) => remark(
+                    "It was unanswered, and may still run. If its callee doesn't set `in_reply_to`, a late answer would \
+                     be taken for the next task's, so make sure that the callee has dropped it before you submit again.",
+                ),
+                None => {}
+            }
             return output.done("The task is forgotten");
         }
         let mut tasks = line.caller.tasks().await?;

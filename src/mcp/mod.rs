@@ -139,7 +139,7 @@ impl Server {
     }
 
     async fn task(&self, handle: &str) -> Result<Task, Fault> {
-        match self.caller.watch(handle).await? {
+        match self.caller.find(handle).await? {
             task if task.callee() == self.callee => Ok(task),
             task => {
                 Err(Fault(format!("that task is at `{}`, and this server is for `{}`", task.callee(), self.callee)))

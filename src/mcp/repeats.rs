@@ -36,7 +36,7 @@ impl Repeats {
         let _turn = self.turn.lock().await;
         payload.sort_all_objects();
         let (id, is_repeat) = match request_id {
-            Some(id) => (id.clone(), caller.watch(&id).await.is_ok()),
+            Some(id) => (id.clone(), caller.find(&id).await.is_ok()),
             None => {
                 let stem = format!("mcp-{:.12}-", hex::encode(Sha256::digest(format!("{callee} {payload}"))));
                 let newest = caller.tasks().await?.into_iter().rfind(|task| task.handle.starts_with(&stem));
