@@ -74,8 +74,12 @@ impl Task {
         if self.status()?.outcome.is_some() {
             return Ok(());
         }
+        // Once is enough, however often it is tried while the broker is down.
+        let is_noted = self.read()?.story.abort == Abort::Wanted;
+        let note =
+            async { if is_noted { Ok(()) } else { self.note(Entry::AbortWanted { reason: reason.into() }).await } };
         // Neither a full disk nor a locked folder may keep a furnace on.
-        match tokio::join!(self.note(Entry::AbortWanted { reason: reason.into() }), self.send_abort(reason)) {
+        match tokio::join!(note, self.send_abort(reason)) {
             (Err(unstored), Err(Error::AbortDeferred(_))) => return Err(unstored),
             (_, sent) => sent?,
         }
