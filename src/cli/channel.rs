@@ -12,7 +12,7 @@ use anyhow::{Context, anyhow, bail, ensure};
 use serde_json::json;
 
 use super::output::{Output, inline, say};
-use super::run::Signals;
+use super::signals::Signals;
 use super::stand_in::StandIn;
 use crate::console::{self, Request};
 use crate::daemon::check;

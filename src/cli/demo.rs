@@ -9,8 +9,8 @@ use serde_json::Value;
 use uuid::Uuid;
 
 use super::output::{Output, inline, say, table};
-use super::run::Signals;
 use super::screen::Screen;
+use super::signals::Signals;
 use super::{init, operator, sim};
 use crate::broker::{self, Address};
 use crate::caller::{self, Caller, Settings};

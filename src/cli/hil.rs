@@ -10,7 +10,7 @@ use anyhow::{Context, ensure};
 use serde_json::json;
 
 use super::output::{Output, say};
-use super::run::Signals;
+use super::signals::Signals;
 use crate::hil::{self, Outcome, Runner, Verdict};
 
 const POLL: Duration = Duration::from_millis(50);

@@ -30,6 +30,7 @@ mod replay;
 mod report;
 mod run;
 mod screen;
+mod signals;
 mod sim;
 mod skill_file;
 mod stand_in;

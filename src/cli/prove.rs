@@ -14,7 +14,7 @@ use jiff::Timestamp;
 use serde_json::json;
 
 use super::output::say;
-use super::run::Signals;
+use super::signals::Signals;
 use super::stand_in::StandIn;
 use crate::console::{self, Peer};
 use crate::daemon::check;

@@ -7,7 +7,7 @@ use anyhow::{Context, bail};
 use serde_json::{Value, json};
 
 use super::output::{Output, say, table};
-use super::run::Signals;
+use super::signals::Signals;
 use crate::sim::{self, Setup, Simulation};
 use crate::site::config::Config;
 use crate::site::{Files, MAIN_FILE};

@@ -5,10 +5,10 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use thread_priority::{RealtimeThreadSchedulePolicy, ThreadPriority, ThreadSchedulePolicy};
 use tokio::sync::mpsc;
 
 use super::link::Link;
+use super::priority::prefer_this_thread;
 use super::query;
 use super::queue::{Job, Queue, Stage};
 use super::timer::Timer;
@@ -50,18 +50,6 @@ impl Bus {
         // If the thread has died its readings go stale, which the guard acts on.
         let _ = self.0.send(order);
     }
-}
-
-/// Asks for real-time scheduling, and says whether it was granted. Without it a busy box only responds later.
-pub fn prefer_this_thread() -> bool {
-    let policy = ThreadSchedulePolicy::Realtime(RealtimeThreadSchedulePolicy::Fifo);
-    thread_priority::set_thread_priority_and_policy(thread_priority::thread_native_id(), ThreadPriority::Min, policy)
-        .is_ok()
-}
-
-/// Tries on a thread that ends at once.
-pub fn can_have_priority() -> bool {
-    std::thread::Builder::new().spawn(prefer_this_thread).is_ok_and(|thread| thread.join().unwrap_or(false))
 }
 
 struct Owner<'a, R> {

@@ -14,6 +14,7 @@ mod modbus;
 mod mqtt;
 mod permit;
 mod ports;
+mod priority;
 mod query;
 mod queue;
 pub mod reader;
@@ -29,9 +30,10 @@ mod unit;
 
 use std::time::Instant;
 
-pub use bus::{Bus, can_have_priority, prefer_this_thread};
+pub use bus::Bus;
 pub use permit::{Permit, Revoker};
 pub use ports::{Port, find as find_port, ports};
+pub use priority::{can_have_priority, prefer_this_thread};
 #[cfg(test)]
 pub use queue::Queue;
 
