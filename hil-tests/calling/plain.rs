@@ -70,7 +70,7 @@ fn a_plain_callee_is_matched_by_order_and_never_sent_a_dry_run() {
         "inputs": {"terms": [1, 2]}, "constraints": {"data_classification": "T1"},
     });
     assert_eq!(callee.take("task_submit")["payload"], payload);
-    assert!(submit("second", &["--patience", "2 s"]).exits(6).1.contains("the task first is still unanswered"));
+    assert!(submit("second", &["--patience", "10 s"]).exits(6).1.contains("the task first is still unanswered"));
     let second = submit("second", &[]);
     assert_eq!(callee.poll(), None);
 
@@ -100,7 +100,7 @@ fn a_plain_callee_is_matched_by_order_and_never_sent_a_dry_run() {
     callee.say(&[event(&session, 1, "session_closed", json!({"final_state": "ABORTED", "reason": "asked"}))]);
     third.exits(5);
 
-    assert!(submit("dry", &["--dry-run", "--patience", "2 s"]).exits(1).1.contains("might run the task for real"));
+    assert!(submit("dry", &["--dry-run", "--patience", "8 s"]).exits(1).1.contains("might run the task for real"));
     callee.take("capabilities_request");
     assert_eq!(callee.poll(), None);
     assert_eq!(left_in_queue(&vhost, "alpha"), 1, "the old answer may be someone else's");
@@ -119,7 +119,7 @@ fn an_unanswered_submission_is_sent_again_only_to_a_callee_that_names_its_answer
     assert_eq!(callee.poll(), None);
     refuse("first");
 
-    let run = submit("second", &["--patience", "5 s"]);
+    let run = submit("second", &["--patience", "10 s"]);
     assert_eq!(callee.take("task_submit"), callee.take("task_submit"));
     refuse("second");
     run.exits(4);

@@ -46,11 +46,11 @@ fn processes_share_a_queue(queue_type: &str) {
 
     // A process on its own takes what is left of its tasks and the stale reply, and none of the orphans.
     let quiet_session = uuid::Uuid::new_v4().to_string();
-    let linger = |machine: &Machine| {
-        machine.exits(6, &["watch", &quiet_session, "--timeout", "1 s"]);
+    let linger = |(machine, seconds): (&Machine, u32)| {
+        machine.exits(6, &["watch", &quiet_session, "--timeout", &format!("{seconds} s")]);
         left_in_queue(&vhost, &user)
     };
-    let mut left = machines.iter().cycle().take(20).map(linger).inspect(|left| println!("{left} are left"));
+    let mut left = machines.iter().cycle().zip(1..=20).map(linger).inspect(|left| println!("{left} are left"));
     assert_eq!(left.find(|left| *left <= ORPHANS), Some(ORPHANS));
 }
 

@@ -138,6 +138,7 @@ impl Inbox<'_> {
             }
         }
         if !news.is_empty() {
+            let _settling = self.board.settling.lock().await;
             let are_ours = self.board.spool().file(news.iter().map(|(update, _)| update))?;
             for ((update, acker), is_ours) in news.into_iter().zip(are_ours) {
                 match is_ours {

@@ -9,6 +9,7 @@
 mod boxes;
 mod courier;
 mod discovery;
+mod errands;
 mod error;
 mod fetch;
 mod inbox;

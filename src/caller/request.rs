@@ -10,7 +10,7 @@ use super::Error;
 use super::journal::Handle;
 use crate::hcp::{self, Envelope, PeerId};
 
-/// A labharness box doesn't answer a message over 4 MiB.
+/// Well below the 4 MiB past which a labharness box doesn't answer at all.
 const MAX_BYTES: usize = 1 << 20;
 
 /// The payload of a `task_submit`, and optionally its message id.

@@ -12,7 +12,8 @@ use serde_json::Value;
 use tokio::sync::{Notify, mpsc, oneshot, watch};
 use tokio::time::timeout;
 
-use super::courier::{self, Failure, Parcel, Retry};
+use super::courier::{self, Failure, Parcel};
+use super::errands::{self, Retry};
 use super::journal::{Cipher, Handle, Shelves};
 use super::spool::Spool;
 use super::story::Entry;
@@ -44,6 +45,8 @@ pub struct Switchboard {
     pub health: watch::Sender<Health>,
     /// Notified when this process has stored something.
     pub stored: Notify,
+    /// Held from storing a batch of messages until they are acknowledged.
+    pub settling: tokio::sync::Mutex<()>,
     pub parcels: mpsc::Sender<Parcel>,
     spool: Mutex<Spool>,
     questions: Mutex<HashMap<String, oneshot::Sender<Value>>>,
@@ -92,16 +95,22 @@ impl Switchboard {
             shelves,
             health: watch::Sender::new(Health::Connecting),
             stored: Notify::new(),
+            settling: Default::default(),
             parcels,
             questions: Mutex::default(),
             tended: Mutex::default(),
         });
         let (shared, mut is_stopped) = (board.clone(), stop.subscribe());
         keep_a_link("caller's events", stop.subscribe(), async move |link| {
+            let stopping = async {
+                let _ = is_stopped.wait_for(|is_stopped| *is_stopped).await.map(drop);
+                // Otherwise the end of a task that has just been seen would stay in the queue.
+                tokio::time::timeout(shared.patience, shared.settling.lock()).await
+            };
             tokio::select! {
-                _ = is_stopped.wait_for(|is_stopped| *is_stopped) => {}
+                _ = stopping => {}
                 () = inbox::keep_up(&shared, link) => {}
-                () = courier::run_errands(&shared) => {}
+                () = errands::run(&shared) => {}
             }
             shared.health.send_replace(Health::Down { cause: Error::closed().to_string(), is_refused: true });
         })?;

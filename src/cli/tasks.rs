@@ -6,7 +6,7 @@ use anyhow::Context;
 
 use super::follow::{self, Following, Watchman};
 use super::output::{Output, inline, remark, table};
-use super::remote::{Line, Remote, Stop};
+use super::remote::{Exit, Line, Remote, Stop};
 use crate::caller::{self, Status, Task};
 use crate::site::units::Time;
 
@@ -63,7 +63,11 @@ pub fn watch(
             known => (known?, true),
         };
         if task.status()?.outcome.is_none() {
-            watchman.guard(line.caller.connected()).await??;
+            match watchman.guard(line.caller.connected()).await {
+                // Following then times out too, and reports how the task stands.
+                Err(Stop(Exit::OutOfReach, _)) => {}
+                connected => connected??,
+            }
         }
         if !is_known {
             remark("That isn't a task of this state folder, so it is adopted as a session from elsewhere.");

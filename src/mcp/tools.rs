@@ -120,7 +120,7 @@ fn capability(name: &str, declared: &Declaration, wait: Value) -> Tool {
     let needs_inputs = inputs["required"].as_array().is_some_and(|names| !names.is_empty());
     let mut properties = task_properties(inputs, wait);
     properties["request_id"] = json!({
-        "type": "string", "pattern": "^[A-Za-z0-9_:-]{1,128}$",
+        "type": "string", "pattern": "^[A-Za-z0-9_:][A-Za-z0-9_:-]{0,127}$",
         "description": "A new, unique name for this run, which becomes its handle. Calls with the same one run it once.",
     });
     let safety = &declared.safety;

@@ -26,7 +26,7 @@ use crate::store::{Error, Medium, Sealer, Store};
 
 const LIMITS: &str = "[limits]\nsubmission_age = '2 h'\n[storage]\nkeep_samples = '1 s'\nkeep_artifacts = '1 min'\n\
                       keep_results = '1 h'\n[simulation]";
-/// Faults stop after this many rounds, and everything must then end within as many again and again.
+/// Faults stop after this many rounds, and everything must then end by the last.
 const STORMY_ROUNDS: u32 = 120;
 const MAX_ROUNDS: u32 = 5000;
 
