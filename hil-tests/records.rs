@@ -125,7 +125,7 @@ fn a_tripped_run_is_recorded_with_the_site_and_instruments_as_they_were() {
     site.ok(&["pause", session]);
     await_rows(&site);
     site.ok(&["resume", session]);
-    assert!(site.fails(&["artifact", &session[..8], "report.html"]).contains("has closed here"));
+    assert!(site.fails(&["artifact", &session[..8], "report.html"]).contains("is still live"));
     site.stop_daemon();
     site.edit("rig.toml", "[buses]", "# Rewired.\n[buses]");
     site.start_daemon();
