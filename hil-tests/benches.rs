@@ -95,26 +95,30 @@ fn a_dose_that_ended_in_an_outage_is_settled_by_the_pump_unless_that_lost_power_
     }
 }
 
-#[test]
-fn a_worded_sweep_gives_the_diodes_curve_as_a_table_and_a_plot() {
-    let model = the_model();
-    let lab = Lab::of("iv-bench");
-    let session = lab.accepted(&serde_json::from_str(&lab.site.read("requests/sweep.json")).unwrap());
-    drop(model);
-    let result = lab.caller.result(&session, "COMPLETED");
-    assert_eq!([lab.site.truth("supply.output"), lab.site.truth("sample.connected")], [0.0, 0.0]);
-    let table = lab.site.ok(&["artifact", &session, "readings.csv"]);
-    assert!(table.lines().next().unwrap().ends_with("\"voltage (V)\",\"current (A)\""), "{table}");
-    let point = |line: &str| line.rsplit(',').take(2).map(|cell| cell.parse().unwrap()).collect::<Vec<f64>>();
-    let points: Vec<_> = table.lines().skip(1).map(point).collect();
-    // 2 V, less the diode's 0.69 V, across 100 Ω.
-    assert!(
-        points.len() == 21
-            && points[3][0] < 2e-4
-            && (points[20][0] - 0.0131).abs() < 0.001
-            && (points[20][1] - 2.0).abs() < 0.01,
-        "{table}"
-    );
-    assert!(result["artifacts"].as_array().unwrap().iter().any(|artifact| artifact["type"] == "image/svg+xml"));
-    assert!(lab.site.ok(&["artifact", &session, "plot.svg"]).contains("current (A)"));
+mod with_the_model {
+    use super::*;
+
+    #[test]
+    fn a_worded_sweep_gives_the_diodes_curve_as_a_table_and_a_plot() {
+        let model = the_model();
+        let lab = Lab::of("iv-bench");
+        let session = lab.accepted(&serde_json::from_str(&lab.site.read("requests/sweep.json")).unwrap());
+        drop(model);
+        let result = lab.caller.result(&session, "COMPLETED");
+        assert_eq!([lab.site.truth("supply.output"), lab.site.truth("sample.connected")], [0.0, 0.0]);
+        let table = lab.site.ok(&["artifact", &session, "readings.csv"]);
+        assert!(table.lines().next().unwrap().ends_with("\"voltage (V)\",\"current (A)\""), "{table}");
+        let point = |line: &str| line.rsplit(',').take(2).map(|cell| cell.parse().unwrap()).collect::<Vec<f64>>();
+        let points: Vec<_> = table.lines().skip(1).map(point).collect();
+        // 2 V, less the diode's 0.69 V, across 100 Ω.
+        assert!(
+            points.len() == 21
+                && points[3][0] < 2e-4
+                && (points[20][0] - 0.0131).abs() < 0.001
+                && (points[20][1] - 2.0).abs() < 0.01,
+            "{table}"
+        );
+        assert!(result["artifacts"].as_array().unwrap().iter().any(|artifact| artifact["type"] == "image/svg+xml"));
+        assert!(lab.site.ok(&["artifact", &session, "plot.svg"]).contains("current (A)"));
+    }
 }

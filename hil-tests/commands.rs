@@ -87,32 +87,36 @@ fn check_bounds_the_gas_alarms_and_a_real_site_starts_locked() {
     assert!(site.fails(&["status"]).contains("labharness run"));
 }
 
-#[test]
-fn plan_gives_steps_or_a_refusal_for_each_line() {
-    let _model = the_model();
-    let site = Site::simulated(1, &[]);
-    let mut planner = site
-        .command(&["plan", "--capability", "furnace-process", "--json"])
-        .stdin(Stdio::piped())
-        .stdout(Stdio::piped())
-        .spawn()
-        .unwrap();
-    planner
-        .stdin
-        .take()
-        .unwrap()
-        .write_all("\u{feff}Heat to 1023.15 K\r\nHeat to 1200 °C\n\nSputter gold for 5 min\n".as_bytes())
-        .unwrap();
-    let output = String::from_utf8(planner.wait_with_output().unwrap().stdout).unwrap();
-    let plans: Vec<Value> = output.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
-    let heating = |temperature: f64| json!([{"skill": "heat_furnace", "args": {"temperature": temperature}}]);
-    assert_eq!(
-        plans.iter().map(|plan| (plan["steps"].clone(), plan["refusal"]["code"].as_str())).collect::<Vec<_>>(),
-        [
-            (heating(750.0), None),
-            (heating(1200.0), Some("safety_violation")),
-            (json!([]), Some("unsupported_intent")),
-            (json!([]), Some("unsupported_intent"))
-        ]
-    );
+mod with_the_model {
+    use super::*;
+
+    #[test]
+    fn plan_gives_steps_or_a_refusal_for_each_line() {
+        let _model = the_model();
+        let site = Site::simulated(1, &[]);
+        let mut planner = site
+            .command(&["plan", "--capability", "furnace-process", "--json"])
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()
+            .unwrap();
+        planner
+            .stdin
+            .take()
+            .unwrap()
+            .write_all("\u{feff}Heat to 1023.15 K\r\nHeat to 1200 °C\n\nSputter gold for 5 min\n".as_bytes())
+            .unwrap();
+        let output = String::from_utf8(planner.wait_with_output().unwrap().stdout).unwrap();
+        let plans: Vec<Value> = output.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+        let heating = |temperature: f64| json!([{"skill": "heat_furnace", "args": {"temperature": temperature}}]);
+        assert_eq!(
+            plans.iter().map(|plan| (plan["steps"].clone(), plan["refusal"]["code"].as_str())).collect::<Vec<_>>(),
+            [
+                (heating(750.0), None),
+                (heating(1200.0), Some("safety_violation")),
+                (json!([]), Some("unsupported_intent")),
+                (json!([]), Some("unsupported_intent"))
+            ]
+        );
+    }
 }

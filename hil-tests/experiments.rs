@@ -8,46 +8,6 @@ use crate::lab::broker::Vhost;
 use crate::lab::*;
 
 #[test]
-fn a_worded_anneal_survives_sigkill_in_the_middle_of_its_hold() {
-    const SPEED: f64 = 60.0;
-    let model = the_model();
-    let mut lab = Lab::start_on(Vhost::new(), SPEED as u32, |_| ());
-    let session = lab.accepted(&serde_json::from_str(&lab.site.read("requests/anneal.json")).unwrap());
-    drop(model);
-    let held_s = |site: &Site| site.json(&["status"])["sessions"][0]["held_s"].as_f64().unwrap();
-    let before_s = until("half of the hold", || Some(held_s(&lab.site)).filter(|held_s| *held_s > 900.0));
-    lab.site.kill_daemon();
-    lab.site.until_true("heater.contactor", |closed| closed == 0.0);
-    lab.site.start_daemon();
-
-    let after_s = held_s(&lab.site);
-    assert!(after_s >= before_s - 5.0 * SPEED && after_s < 1800.0, "the hold went from {before_s} s to {after_s} s");
-    until("the hold to go on", || (held_s(&lab.site) > after_s).then_some(()));
-    let (resumed_at, temperature) = (lab.site.truth("time"), lab.site.truth("true.temperature"));
-    assert!((temperature - 600.0).abs() < 10.0, "the hold counted at {temperature} °C");
-    lab.site.until_true("heater.contactor", |closed| closed == 0.0);
-    let rest_s = lab.site.truth("time") - resumed_at;
-    assert!((after_s + rest_s - 1800.0).abs() < 300.0, "{after_s} s were held before, and {rest_s} s after");
-
-    let result = lab.caller.result(&session, "COMPLETED");
-    assert_eq!(result["execution_summary"]["interruptions"].as_array().unwrap().len(), 1);
-    let changes: Vec<_> = lab
-        .caller
-        .stream(&session)
-        .iter()
-        .filter_map(|it| {
-            Some(it["payload"]["data"]["to_state"].as_str().zip(it["payload"]["data"]["reason"].as_str())?)
-                .map(|(to, why)| format!("{to}: {why}"))
-        })
-        .collect();
-    assert_eq!(changes, ["PAUSED: interrupted", "RUNNING: recovered_from_checkpoint", "COMPLETED: completed"]);
-    assert_eq!(lab.site.written("furnace.setpoint"), [0.0, 600.0, 0.0, 600.0, 0.0]);
-    assert_eq!(lab.site.written("heater.contactor"), [0.0, 1.0, 0.0, 1.0, 0.0]);
-    assert_eq!(lab.site.truth("argon.setpoint"), 50.0, "the sample cools under its argon");
-    assert_eq!(lab.site.written("hydrogen_valve.open"), [0.0]);
-}
-
-#[test]
 fn a_poor_recipe_gives_another_spectrum_and_another_answer() {
     let grow = |temperature: u32, minutes: u32| {
         let lab = Lab::start();
@@ -83,20 +43,6 @@ fn a_poor_recipe_gives_another_spectrum_and_another_answer() {
     );
     assert!(number(&poor, "layer_count") >= 4.0 && number(&poor, "peak_distance") > 24.0, "{poor}");
     assert!(poor_peak > good_peak + 2.0, "the upper peak is at {good_peak} and {poor_peak}");
-}
-
-#[test]
-fn the_demo_runs_over_a_broker_from_any_folder() {
-    let _model = the_model();
-    let (vhost, elsewhere) = (Vhost::new(), tempfile::tempdir().unwrap());
-    let output = labharness()
-        .args(["demo", "--json", "--broker", &vhost.url("alpha")])
-        .current_dir(elsewhere.path())
-        .output()
-        .unwrap();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    let completed: Value = serde_json::from_slice(&output.stdout).unwrap();
-    assert_eq!((&completed["outputs"]["layer_count"], &completed["outputs"]["simulated"]), (&json!(1), &json!(true)));
 }
 
 #[test]
@@ -156,4 +102,68 @@ fn a_resumed_task_does_not_inherit_the_cooling_gas() {
     lab.site.start_daemon();
     lab.site.until_true("heater.contactor", |closed| closed == 1.0);
     assert_eq!([lab.site.truth("argon.setpoint"), lab.site.truth("argon_valve.open")], [0.0, 0.0]);
+}
+
+mod with_the_model {
+    use super::*;
+
+    #[test]
+    fn a_worded_anneal_survives_sigkill_in_the_middle_of_its_hold() {
+        const SPEED: f64 = 60.0;
+        let model = the_model();
+        let mut lab = Lab::start_on(Vhost::new(), SPEED as u32, |_| ());
+        let session = lab.accepted(&serde_json::from_str(&lab.site.read("requests/anneal.json")).unwrap());
+        drop(model);
+        let held_s = |site: &Site| site.json(&["status"])["sessions"][0]["held_s"].as_f64().unwrap();
+        let before_s = until("half of the hold", || Some(held_s(&lab.site)).filter(|held_s| *held_s > 900.0));
+        lab.site.kill_daemon();
+        lab.site.until_true("heater.contactor", |closed| closed == 0.0);
+        lab.site.start_daemon();
+
+        let after_s = held_s(&lab.site);
+        assert!(
+            after_s >= before_s - 5.0 * SPEED && after_s < 1800.0,
+            "the hold went from {before_s} s to {after_s} s"
+        );
+        until("the hold to go on", || (held_s(&lab.site) > after_s).then_some(()));
+        let (resumed_at, temperature) = (lab.site.truth("time"), lab.site.truth("true.temperature"));
+        assert!((temperature - 600.0).abs() < 10.0, "the hold counted at {temperature} °C");
+        lab.site.until_true("heater.contactor", |closed| closed == 0.0);
+        let rest_s = lab.site.truth("time") - resumed_at;
+        assert!((after_s + rest_s - 1800.0).abs() < 300.0, "{after_s} s were held before, and {rest_s} s after");
+
+        let result = lab.caller.result(&session, "COMPLETED");
+        assert_eq!(result["execution_summary"]["interruptions"].as_array().unwrap().len(), 1);
+        let changes: Vec<_> = lab
+            .caller
+            .stream(&session)
+            .iter()
+            .filter_map(|it| {
+                Some(it["payload"]["data"]["to_state"].as_str().zip(it["payload"]["data"]["reason"].as_str())?)
+                    .map(|(to, why)| format!("{to}: {why}"))
+            })
+            .collect();
+        assert_eq!(changes, ["PAUSED: interrupted", "RUNNING: recovered_from_checkpoint", "COMPLETED: completed"]);
+        assert_eq!(lab.site.written("furnace.setpoint"), [0.0, 600.0, 0.0, 600.0, 0.0]);
+        assert_eq!(lab.site.written("heater.contactor"), [0.0, 1.0, 0.0, 1.0, 0.0]);
+        assert_eq!(lab.site.truth("argon.setpoint"), 50.0, "the sample cools under its argon");
+        assert_eq!(lab.site.written("hydrogen_valve.open"), [0.0]);
+    }
+
+    #[test]
+    fn the_demo_runs_over_a_broker_from_any_folder() {
+        let _model = the_model();
+        let (vhost, elsewhere) = (Vhost::new(), tempfile::tempdir().unwrap());
+        let output = labharness()
+            .args(["demo", "--json", "--broker", &vhost.url("alpha")])
+            .current_dir(elsewhere.path())
+            .output()
+            .unwrap();
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        let completed: Value = serde_json::from_slice(&output.stdout).unwrap();
+        assert_eq!(
+            (&completed["outputs"]["layer_count"], &completed["outputs"]["simulated"]),
+            (&json!(1), &json!(true))
+        );
+    }
 }

@@ -73,14 +73,18 @@ fn a_balance_that_does_not_follow_the_doses_fails_the_goal_with_its_data() {
     assert!(result["artifacts"].as_array().unwrap().iter().any(|artifact| artifact["name"] == "rounds.json"));
 }
 
-#[test]
-fn the_real_model_is_asked_and_the_mass_is_reached() {
-    let _model = the_model();
-    let lab = lab("wet-bench", 60, 3, true);
-    let session = seek(&lab, "bench-process", "dose_to_mass", json!({"mass": 5}));
-    let result = lab.caller.result(&session, "COMPLETED");
-    assert!((lab.site.truth("balance.mass") - 5.0).abs() <= 0.011, "{result}");
-    let answers = lab.site.ok(&["replay", &trace(&lab, &session), "--json"]);
-    let choice = |line| serde_json::from_str::<Value>(line).unwrap()["decision"]["choice"].take();
-    assert!(answers.lines().map(choice).any(|choice| choice["tokens"].as_u64() > Some(0)), "{answers}");
+mod with_the_model {
+    use super::*;
+
+    #[test]
+    fn the_real_model_is_asked_and_the_mass_is_reached() {
+        let _model = the_model();
+        let lab = lab("wet-bench", 60, 3, true);
+        let session = seek(&lab, "bench-process", "dose_to_mass", json!({"mass": 5}));
+        let result = lab.caller.result(&session, "COMPLETED");
+        assert!((lab.site.truth("balance.mass") - 5.0).abs() <= 0.011, "{result}");
+        let answers = lab.site.ok(&["replay", &trace(&lab, &session), "--json"]);
+        let choice = |line| serde_json::from_str::<Value>(line).unwrap()["decision"]["choice"].take();
+        assert!(answers.lines().map(choice).any(|choice| choice["tokens"].as_u64() > Some(0)), "{answers}");
+    }
 }

@@ -14,45 +14,6 @@ reads = ['/opt']
 tools.life = { description = 'A tool', risk = 'R1', timeout = '5 min' }
 ";
 
-/// One box for all of it, since each part starts from what the last has left.
-#[test]
-fn the_package_serves_a_rig_from_installation_to_removal() {
-    if !can_boot() {
-        return;
-    }
-    let packages = tempfile::tempdir().unwrap();
-    let folder = packages.path().to_str().unwrap();
-    for revision in ["1", "2"] {
-        let binary = env!("CARGO_BIN_EXE_labharness");
-        script("package", &["--binary", binary, "--fast", "--revision", revision, "--output", folder]);
-    }
-    let python =
-        "import sys, site; print(f'{sys.base_prefix}:/opt/python\\n{site.getsitepackages()[0]}:/opt/packages')";
-    let mut shared: Vec<_> = script("venv", &["python", "-c", python]).lines().map(String::from).collect();
-    shared.push(format!("{folder}:/mnt"));
-    shared.push(format!("{}:/var/cache/labharness/model-smollm3-3b", model_folder()));
-    let _mounts = the_mounts();
-    let lab = Container::boot(&shared);
-
-    install(&lab);
-    the_sandbox_lets_the_model_plan_and_the_console_listen(&lab);
-    let (session, result) = finish(&lab, READ);
-    let held = hold(&lab);
-    the_watchdog_ends_a_frozen_daemon(&lab);
-    an_upgrade_waits_for_the_task(&lab, &held);
-    a_reload_takes_up_a_tool_server(&lab);
-    anyone_stops_the_rig_and_root_locks_nobody_out(&lab);
-    secrets_come_as_credentials_and_safe_state_needs_none(&lab);
-
-    let data = "cd /; find etc/labharness var/lib/labharness -type f | sort | xargs sha256sum";
-    lab.ok("dpkg --remove labharness; ! systemctl is-active labharness labharness-sim");
-    let kept = lab.ok(data);
-    lab.ok("dpkg --purge labharness; test ! -e /usr/bin/labharness");
-    assert_eq!(lab.ok(data), kept);
-    lab.ok("dpkg --install /mnt/*-2_*.deb; systemctl start labharness-sim labharness");
-    assert_eq!(lab.ok(&format!("labharness artifact {session} result.json")), result);
-}
-
 fn model_folder() -> String {
     Site::empty().json(&["model", "pull"])["folder"].as_str().unwrap().into()
 }
@@ -216,4 +177,47 @@ fn udev_is_told_of_only_the_ports_that_the_site_names() {
     assert!(is_named("/dev/serial/by-path/1 /dev/serial/by-id/EDIT-ME-furnace", "B2"));
     assert!(is_named("/dev/serial/by-path/1", "A1"));
     assert!(!is_named("/dev/serial/by-path/1 /dev/serial/by-id/modem", "B2"));
+}
+
+mod with_the_model {
+    use super::*;
+
+    /// One box for all of it, since each part starts from what the last has left.
+    #[test]
+    fn the_package_serves_a_rig_from_installation_to_removal() {
+        if !can_boot() {
+            return;
+        }
+        let packages = tempfile::tempdir().unwrap();
+        let folder = packages.path().to_str().unwrap();
+        for revision in ["1", "2"] {
+            let binary = env!("CARGO_BIN_EXE_labharness");
+            script("package", &["--binary", binary, "--fast", "--revision", revision, "--output", folder]);
+        }
+        let python =
+            "import sys, site; print(f'{sys.base_prefix}:/opt/python\\n{site.getsitepackages()[0]}:/opt/packages')";
+        let mut shared: Vec<_> = script("venv", &["python", "-c", python]).lines().map(String::from).collect();
+        shared.push(format!("{folder}:/mnt"));
+        shared.push(format!("{}:/var/cache/labharness/model-smollm3-3b", model_folder()));
+        let _mounts = the_mounts();
+        let lab = Container::boot(&shared);
+
+        install(&lab);
+        the_sandbox_lets_the_model_plan_and_the_console_listen(&lab);
+        let (session, result) = finish(&lab, READ);
+        let held = hold(&lab);
+        the_watchdog_ends_a_frozen_daemon(&lab);
+        an_upgrade_waits_for_the_task(&lab, &held);
+        a_reload_takes_up_a_tool_server(&lab);
+        anyone_stops_the_rig_and_root_locks_nobody_out(&lab);
+        secrets_come_as_credentials_and_safe_state_needs_none(&lab);
+
+        let data = "cd /; find etc/labharness var/lib/labharness -type f | sort | xargs sha256sum";
+        lab.ok("dpkg --remove labharness; ! systemctl is-active labharness labharness-sim");
+        let kept = lab.ok(data);
+        lab.ok("dpkg --purge labharness; test ! -e /usr/bin/labharness");
+        assert_eq!(lab.ok(data), kept);
+        lab.ok("dpkg --install /mnt/*-2_*.deb; systemctl start labharness-sim labharness");
+        assert_eq!(lab.ok(&format!("labharness artifact {session} result.json")), result);
+    }
 }

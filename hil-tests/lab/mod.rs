@@ -16,12 +16,15 @@ pub use self::site::{Site, labharness, model_of};
 use self::{broker::Vhost, caller::Caller};
 
 pub const PROFILE: &str = "safety-profiles/cvd-furnace.toml";
-/// Generous, since the model plans at the lowest priority beside other tests.
+/// Generous, since the model plans at the lowest priority.
 const PATIENCE: Duration = Duration::from_secs(400);
 
-/// Models that plan side by side would each take several times as long, and gigabytes more. Take this before a vhost.
+/// The model gets only the CPU that nothing else wants, so `scripts/test` runs its tests after all others, and here
+/// they take turns. Take this before a vhost.
 pub fn the_model() -> MutexGuard<'static, ()> {
     static TURN: Mutex<()> = Mutex::new(());
+    let is_set_apart = std::thread::current().name().is_some_and(|test| test.contains("::with_the_model::"));
+    assert!(is_set_apart, "move this test into a module `with_the_model`, or the other tests will starve it");
     TURN.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
