@@ -144,11 +144,10 @@ impl Link {
         if let Some(session) = envelope.session_id {
             properties = properties.with_correlation_id(short(&session.to_string()));
         }
-        let (mandatory, body) =
-            (BasicPublishOptions { mandatory: true, ..Default::default() }, serde_json::json!(envelope).to_string());
-        let confirmed = async {
-            channel.basic_publish(short(exchange), short(key), mandatory, body.as_bytes(), properties).await?.await
-        };
+        let mandatory = BasicPublishOptions { mandatory: true, ..Default::default() };
+        let body = serde_json::to_vec(envelope).expect("an envelope's keys are text");
+        let confirmed =
+            async { channel.basic_publish(short(exchange), short(key), mandatory, &body, properties).await?.await };
         Ok(match self.in_time(confirmed).await? {
             Confirmation::Ack(None) => Fate::Queued,
             Confirmation::Ack(Some(_)) => Fate::NoQueue,

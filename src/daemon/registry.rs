@@ -159,8 +159,8 @@ impl<M: Medium, P: Premises> Registry<M, P> {
         self.premises.audit(effects.audit)?;
         let mut batch = Batch::default();
         for change in effects.changes {
-            match change.value {
-                Some(value) => self.store.put(&mut batch, change.key, &value, change.is_secret)?,
+            match change.json {
+                Some(json) => self.store.put_json(&mut batch, change.key, &json, change.is_secret)?,
                 None => batch.remove(change.key),
             }
         }

@@ -8,7 +8,6 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use sha2::{Digest, Sha256};
 
 use super::Turn;
 use super::record::{Phase, Session};
@@ -102,13 +101,12 @@ impl Setup {
             has_identity_query: it.driver.identity.is_some(),
             answer: (turn.world.identity)(&it.name),
         });
-        let files = site.files.texts().iter().map(|(name, text)| (name.clone(), hex::encode(Sha256::digest(&**text))));
         Self {
             since: turn.world.moment.at,
             callee: site.config.callee.to_string(),
             version: env!("CARGO_PKG_VERSION").into(),
             speed: site.is_simulated().then(|| site.speed()),
-            files: files.collect(),
+            files: site.files.checksums().clone(),
             instruments: instruments.collect(),
         }
     }

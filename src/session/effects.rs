@@ -51,8 +51,18 @@ pub struct Audit {
 pub struct Change {
     pub key: String,
     /// `None` removes the record.
-    pub value: Option<Value>,
+    pub json: Option<Vec<u8>>,
     pub is_secret: bool,
+}
+
+impl Change {
+    pub fn put(key: String, record: &impl Serialize, is_secret: bool) -> Self {
+        Self { key, json: Some(serde_json::to_vec(record).expect("a record's keys are text")), is_secret }
+    }
+
+    pub fn remove(key: String) -> Self {
+        Self { key, json: None, is_secret: false }
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

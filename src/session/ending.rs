@@ -214,7 +214,7 @@ impl Session {
             result,
             dossier: brief.dossier,
         };
-        self.put(spine_key(brief.id), Some(json!(Spine::of(&archive))), turn);
-        self.put(archive_key(brief.id), Some(json!(archive)), turn);
+        self.put(spine_key(brief.id), &Spine::of(&archive), turn);
+        self.put(archive_key(brief.id), &archive, turn);
     }
 }

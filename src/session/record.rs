@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::Value;
 use sha2::{Digest, Sha256};
 use uuid::Uuid;
 
@@ -22,6 +22,10 @@ use crate::procedure::{Call, Measurement, Pursuit, Run};
 pub const ARCHIVES: &str = "archive/";
 pub const BRIEFS: &str = "brief/";
 pub const PROGRESS: &str = "progress/";
+
+fn brief_key(id: Uuid) -> String {
+    format!("{BRIEFS}{id}")
+}
 
 pub fn progress_key(id: Uuid) -> String {
     format!("{PROGRESS}{id}")
@@ -238,13 +242,13 @@ impl Session {
         });
     }
 
-    pub fn put(&self, key: String, value: Option<Value>, turn: &mut Turn) {
-        turn.effects.changes.push(Change { key, value, is_secret: self.is_secret() });
+    pub fn put(&self, key: String, record: &impl Serialize, turn: &mut Turn) {
+        turn.effects.changes.push(Change::put(key, record, self.is_secret()));
     }
 
     pub fn file_receipt(&self, answer: Option<Message>, turn: &mut Turn) {
         let receipt = Receipt { fingerprint: self.brief.fingerprint.clone(), at: self.brief.sent, answer };
-        self.put(receipt_key(&self.brief.caller, &self.brief.message_id), Some(json!(receipt)), turn);
+        self.put(receipt_key(&self.brief.caller, &self.brief.message_id), &receipt, turn);
     }
 
     pub fn note_end(&self, turn: &mut Turn) {
@@ -258,14 +262,17 @@ impl Session {
 
     /// Adds whatever has changed to the turn's batch.
     pub fn store(&mut self, turn: &mut Turn) {
-        let (id, is_kept) = (self.brief.id, !matches!(self.progress.phase, Phase::Gone));
-        if std::mem::take(&mut self.brief_changed) || !is_kept {
-            self.put(format!("{BRIEFS}{id}"), is_kept.then(|| json!(self.brief)), turn);
+        let id = self.brief.id;
+        if matches!(self.progress.phase, Phase::Gone) {
+            return turn.effects.changes.extend([brief_key(id), progress_key(id)].map(Change::remove));
+        }
+        if std::mem::take(&mut self.brief_changed) {
+            self.put(brief_key(id), &self.brief, turn);
         }
         if std::mem::take(&mut self.progress_changed) {
             self.progress.stored = turn.world.moment.clone();
             self.working.stored = self.progress.elapsed;
-            self.put(progress_key(id), is_kept.then(|| json!(self.progress)), turn);
+            self.put(progress_key(id), &self.progress, turn);
         }
     }
 }

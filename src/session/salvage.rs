@@ -3,7 +3,7 @@
 //! None may run again, and the caller of one that hadn't ended must hear that it has.
 
 use jiff::Timestamp;
-use serde_json::{Value, json};
+use serde_json::json;
 use uuid::Uuid;
 
 use super::effects::{Audit, Change, Ended, Mail};
@@ -30,9 +30,6 @@ pub struct Trace {
 pub fn make_up_for(trace: Trace, turn: &mut Turn) {
     let Trace { session, caller, message_id, fingerprint, sent, state, has_receipt } = trace;
     let (receipt, now) = (receipt_key(&caller, &message_id), turn.world.moment.at);
-    let put = |key, value: Value, turn: &mut Turn| {
-        turn.effects.changes.push(Change { key, value: Some(value), is_secret: false })
-    };
     let note = |event, turn: &mut Turn| {
         let (by, details) = ("daemon".into(), json!({"reason": LOST}));
         turn.effects.audit.push(Audit { event, by, session: Some(session), details, is_secret: false });
@@ -46,7 +43,8 @@ pub fn make_up_for(trace: Trace, turn: &mut Turn) {
             turn.effects.mail.push(Mail { message: answer.clone(), is_secret: false });
             note("rejected", turn);
         }
-        put(receipt.clone(), json!(Receipt { fingerprint, at: sent, answer: Some(answer) }), turn);
+        let record = Receipt { fingerprint, at: sent, answer: Some(answer) };
+        turn.effects.changes.push(Change::put(receipt.clone(), &record, false));
     }
     if state == State::Running {
         // Its sequence numbers are lost, so no event can follow. A result has none.
@@ -64,7 +62,7 @@ pub fn make_up_for(trace: Trace, turn: &mut Turn) {
             result,
             dossier,
         };
-        put(archive_key(session), json!(archive), turn);
+        turn.effects.changes.push(Change::put(archive_key(session), &archive, false));
         note("closed", turn);
     }
     if !has_receipt || state == State::Running {

@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 use serde::de::DeserializeOwned;
+use sha2::{Digest, Sha256};
 use toml::de::{DeTable, DeValue};
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
@@ -26,6 +27,8 @@ pub struct Error {
 pub struct Files {
     root: PathBuf,
     texts: BTreeMap<String, Arc<str>>,
+    /// The SHA-256 of each text, in hex.
+    checksums: BTreeMap<String, String>,
 }
 
 impl Files {
@@ -35,7 +38,8 @@ impl Files {
 
     /// These texts take the place of the files of the same names.
     pub fn from_texts(root: &Path, texts: BTreeMap<String, Arc<str>>) -> Self {
-        Self { root: root.into(), texts }
+        let checksums = texts.iter().map(|(name, text)| (name.clone(), checksum(text))).collect();
+        Self { root: root.into(), texts, checksums }
     }
 
     pub fn root(&self) -> &Path {
@@ -46,6 +50,10 @@ impl Files {
         &self.texts
     }
 
+    pub fn checksums(&self) -> &BTreeMap<String, String> {
+        &self.checksums
+    }
+
     pub fn parse<T: DeserializeOwned>(&mut self, name: &str) -> Result<(T, Place), Error> {
         let file = self.root.join(name);
         let text = match self.texts.get(name) {
@@ -53,12 +61,17 @@ impl Files {
             None => read(&file).map_err(|message| Error { file: file.clone(), line: None, message })?.into(),
         };
         self.texts.insert(name.into(), text.clone());
+        self.checksums.entry(name.into()).or_insert_with(|| checksum(&text));
         let place = Place { file, text, keys: Vec::new() };
         match toml::from_str(&place.text) {
             Ok(value) => Ok((value, place)),
             Err(fault) => Err(place.error_at(fault.span().map(|span| span.start), &explain(&fault, &place.text))),
         }
     }
+}
+
+fn checksum(text: &str) -> String {
+    hex::encode(Sha256::digest(text))
 }
 
 /// A file's text, if it is within the limit.

@@ -118,10 +118,14 @@ impl<M: Medium> Store<M> {
 
     pub fn put(&self, batch: &mut Batch, key: String, value: &impl Serialize, is_secret: bool) -> Result<(), Error> {
         let json = serde_json::to_vec(value).map_err(|fault| Error::Damaged(key.clone(), fault.to_string()))?;
+        self.put_json(batch, key, &json, is_secret)
+    }
+
+    pub fn put_json(&self, batch: &mut Batch, key: String, json: &[u8], is_secret: bool) -> Result<(), Error> {
         let bytes = if is_secret {
-            [&[SEALED], &self.sealer.seal(&key, &json)?[..]].concat()
+            [&[SEALED], &self.sealer.seal(&key, json)?[..]].concat()
         } else {
-            [&[PLAIN], &json[..]].concat()
+            [&[PLAIN], json].concat()
         };
         batch.0.insert(key, Some(bytes));
         Ok(())

@@ -48,7 +48,7 @@ pub fn hear(live: &mut IndexMap<Uuid, Session>, bond: Bond, news: News, turn: &m
             details,
             is_secret: false,
         });
-        turn.effects.changes.push(Change { key: bond.key(), value: None, is_secret: false });
+        turn.effects.changes.push(Change::remove(bond.key()));
     }
     if let Some(parent) = live.get_mut(&bond.parent)
         && let Some(index) = parent.awaited_child(&bond)
@@ -64,11 +64,7 @@ impl Session {
             let child = self.conceive(terms, op, turn);
             let details = json!({"box": child.bond.callee, "capability": child.terms.capability, "message_id": child.bond.message_id});
             self.audit("delegated", &self.brief.caller, details, turn);
-            turn.effects.changes.push(Change {
-                key: child.bond.key(),
-                value: Some(json!(child.bond)),
-                is_secret: false,
-            });
+            turn.effects.changes.push(Change::put(child.bond.key(), &child.bond, false));
             self.brief.children.push(child);
             (self.brief_changed, self.progress_changed) = (true, true);
         }

@@ -156,7 +156,7 @@ impl Lab {
         self.deferred.iter_mut().for_each(|queue| queue.extend(effects.actions.drain(..)));
         for change in effects.changes {
             self.records.remove(&change.key);
-            self.records.extend(change.value.map(|value| (change.key, value)));
+            self.records.extend(change.json.map(|json| (change.key, serde_json::from_slice(&json).unwrap())));
         }
         self.mail.extend(
             effects
