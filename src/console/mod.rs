@@ -22,7 +22,7 @@ use uuid::Uuid;
 
 pub use self::checkup::{Identity, Surroundings};
 pub use self::history::{ClosedTask, History, Piece};
-pub use self::status::{DeadLetter, Desk, SECRET_FOR, Status, Storage, describe_value};
+pub use self::status::{DeadLetter, Desk, Status, Storage, describe_value};
 use crate::session::Verb;
 use crate::socket;
 

@@ -18,9 +18,6 @@ use crate::site::driver::Value;
 use crate::site::rig::Channel;
 use crate::telemetry::Alarm;
 
-/// How long after a T3 or T4 task the bench's readings still count as its data: twice what a trip record looks back.
-pub const SECRET_FOR: Duration = Duration::from_secs(120);
-
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Status {
     pub callee: String,
@@ -54,11 +51,18 @@ pub struct Desk {
     pub storage: Storage,
     pub dead_letters: u64,
     pub last_dead_letter: Option<DeadLetter>,
-    /// A T3 or T4 task has been at work within [`SECRET_FOR`].
+    /// The bench's readings are a T3 or T4 task's data: it is at work, or has been lately.
     #[serde(default)]
     pub had_secrets: bool,
     /// Why this part is empty, if it shouldn't be.
     pub problem: Option<String>,
+}
+
+impl Desk {
+    /// Whether `broker` in these words means that both connections are up.
+    pub fn says_connected(broker: &str) -> bool {
+        broker.starts_with("connected")
+    }
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]

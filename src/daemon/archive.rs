@@ -94,7 +94,17 @@ impl Registry<Disk, Lab> {
         archive.iter().try_for_each(|archive| self.store.recall(&mut batch, &archive.caller, session))?;
         self.store.put(&mut batch, MUST_REWRITE.into(), &true, false)?;
         self.store.commit(batch)?;
+        archive.iter().try_for_each(|archive| self.store.pass_recalled(&archive.caller))?;
+        self.premises.owes_a_rewrite = true;
         Ok(Ok(format!("{session} is deleted. The store's files are rewritten without it once no task is live").into()))
+    }
+
+    /// The part of a backup that follows the key `after`.
+    pub fn records(&mut self, after: &str, by: &str) -> Result<Reply, Error> {
+        if after.is_empty() {
+            self.premises.journal.note("backed_up", by, None, json!({}))?;
+        }
+        Ok(self.store.page(after).map(|lines| json!(lines)).map_err(|fault| fault.to_string()))
     }
 
     pub fn must_rewrite(&self) -> Result<bool, Error> {

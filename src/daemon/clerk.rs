@@ -9,22 +9,20 @@ use std::time::{Duration, Instant};
 use anyhow::Context;
 use serde_json::json;
 use tokio::sync::Notify;
-use uuid::Uuid;
 
 use super::custody::StateFolder;
-use super::premises::Lab;
+use super::premises::{Lab, Wiring};
 use super::registry::{Delivery, Registry};
-use super::reload::{self, Handover};
+use super::reload::Handover;
 use super::salvage::salvage;
 use crate::broker::Call;
-use crate::console::{Desk, Reply, Storage};
+use crate::console::{Desk, Storage};
 use crate::gate::{Origin, TokenKey};
-use crate::guard::{Guard, Notice};
+use crate::guard::Notice;
 use crate::hcp::Envelope;
-use crate::session::{Input, Sessions, Verb};
+use crate::session::{Input, Sessions};
 use crate::site::Site;
-use crate::store::{self, Disk, Sealer, Store};
-use crate::telemetry::Alarm;
+use crate::store::{self, Disk, Store};
 
 const TICK: Duration = Duration::from_millis(25);
 const HOUSEKEEPING_EVERY: Duration = Duration::from_secs(1);
@@ -39,11 +37,6 @@ pub enum Event {
         listener: mpsc::Sender<Envelope>,
     },
     Desk(mpsc::Sender<Desk>),
-    Errand {
-        errand: Errand,
-        by: String,
-        reply: mpsc::Sender<Reply>,
-    },
     Consult(Consultation),
     /// From here on only notices are recorded, so that the shutdown isn't taken for a task's failure.
     StopWork {
@@ -55,43 +48,33 @@ pub enum Event {
 /// A brief look at the registry, for work that is done on another thread.
 pub type Consultation = Box<dyn FnOnce(&mut Registry<Disk, Lab>) -> Result<(), store::Error> + Send>;
 
-/// What an operator asks of the clerk.
-pub enum Errand {
-    Operate { verb: Verb, id: String },
-    NoteAcknowledged { alarms: Vec<Alarm> },
-    Forget { session: Uuid },
-    Records { after: String },
-    GiveWay(Handover),
-}
-
 pub struct Clerk {
     site: Arc<Site>,
     state: StateFolder,
     registry: Registry<Disk, Lab>,
-    must_rewrite: bool,
+    /// Once it is set, a reload has been agreed to, and no more work is done.
     handover: Arc<OnceLock<Handover>>,
 }
 
 impl Clerk {
-    /// Opens the store and recovers its sessions. A damaged store is set aside for a new one.
+    /// Opens the store and recovers its sessions, which `listener` hears of. A damaged store is set aside for a new one.
     pub fn open(
-        site: Arc<Site>,
-        state: &StateFolder,
-        sealer: Sealer,
-        guard: Guard,
-        events: mpsc::Sender<Event>,
+        wiring: Wiring,
+        listener: Option<mpsc::Sender<Envelope>>,
+        handover: Arc<OnceLock<Handover>>,
     ) -> anyhow::Result<Self> {
+        let Wiring { site, state, sealer, .. } = wiring.clone();
         let key_file = state.path("token.key");
         let had_a_store = key_file.exists();
         let open = || {
-            let lab = Lab::open(site.clone(), state, sealer.clone(), guard.clone(), events.clone())?;
+            let lab = Lab::open(wiring.clone())?;
             let key = if key_file.exists() { store::read_key(&key_file) } else { store::write_new_key(&key_file) };
             let key = TokenKey::new(&key.with_context(|| format!("can't use {}", key_file.display()))?);
             let mut seed = [0; 32];
             getrandom::fill(&mut seed)?;
             let (sessions, store) =
                 (Sessions::new(site.clone(), key, seed), Store::open(&state.store(), sealer.clone())?);
-            anyhow::Ok(Registry::open(&site, sessions, store, lab)?)
+            anyhow::Ok(Registry::open(&site, sessions, store, lab, listener.clone())?)
         };
         let (mut registry, damage) = match open() {
             Err(fault) if matches!(fault.downcast_ref(), Some(store::Error::Damaged(..))) => {
@@ -101,17 +84,12 @@ impl Clerk {
             }
             opened => (opened?, None),
         };
-        salvage(&mut registry, (state, &sealer), site.config.limits.submission_age.0, had_a_store)?;
+        salvage(&mut registry, (&state, &sealer), site.config.limits.submission_age.0, had_a_store)?;
         let details = json!({"version": env!("CARGO_PKG_VERSION"), "store_set_aside": damage});
         registry.premises.journal.note("daemon_started", "daemon", None, details)?;
         registry.handle(Input::Tick(Duration::ZERO))?;
-        let handover = Arc::default();
-        Ok(Self { must_rewrite: registry.must_rewrite()?, site, state: state.clone(), registry, handover })
-    }
-
-    /// It sets `handover` when it agrees to a reload, and does no work from then on.
-    pub fn reporting_to(self, handover: Arc<OnceLock<Handover>>) -> Self {
-        Self { handover, ..self }
+        registry.premises.owes_a_rewrite = registry.must_rewrite()?;
+        Ok(Self { site, state, registry, handover })
     }
 
     /// Notified after each post.
@@ -159,19 +137,25 @@ impl Clerk {
 
     /// True if there is more to do.
     fn keep_house(&mut self, elapsed: Duration, unheard: &AtomicU32) -> Result<bool, store::Error> {
+        self.review_secrecy();
         let lab = &mut self.registry.premises;
         lab.clock.check();
         lab.space.check();
         lab.journal.audit.keep_within(self.site.config.storage.audit_size.0)?;
-        if self.registry.sessions.is_empty() && std::mem::take(&mut self.must_rewrite) {
+        if self.registry.sessions.is_empty() && std::mem::take(&mut self.registry.premises.owes_a_rewrite) {
             self.registry.rewrite(|| unheard.store(0, Ordering::Relaxed))?;
         }
         self.registry.sweep(&self.site, elapsed)
     }
 
+    fn review_secrecy(&mut self) -> bool {
+        let Registry { sessions, premises: lab, .. } = &mut self.registry;
+        lab.secrecy.review(sessions.has_secret_task(), lab.guard.snapshot().activity, Instant::now())
+    }
+
     fn record(&mut self, notice: Notice, is_working: bool) -> anyhow::Result<()> {
-        let lab = &mut self.registry.premises;
-        lab.journal.record(&notice, lab.had_secrets())?;
+        let (is_secret, lab) = (self.review_secrecy(), &mut self.registry.premises);
+        lab.journal.record(&notice, is_secret)?;
         lab.journal.audit.sync()?;
         if let (Notice::Lost { channel, message }, true) = (notice, is_working) {
             self.registry.handle(Input::Lost { channel, message })?;
@@ -203,40 +187,14 @@ impl Clerk {
                 registry.command(Delivery { body: &body, origin, wants_notices: true, is_redelivered: false })?;
             }
             Event::Desk(reply) => _ = reply.send(self.desk()),
-            Event::Errand { errand, by, reply } => _ = reply.send(self.run_errand(errand, &by)?),
             Event::Consult(look) => look(registry)?,
             Event::Notice(_) | Event::StopWork { .. } | Event::Exit(_) => unreachable!("`work` deals with these"),
         }
         Ok(())
     }
 
-    fn run_errand(&mut self, errand: Errand, by: &str) -> Result<Reply, store::Error> {
-        let registry = &mut self.registry;
-        Ok(match errand {
-            Errand::Operate { verb, id } => registry.operate(verb, &id, by)?.map(Into::into),
-            Errand::NoteAcknowledged { alarms } => {
-                Ok(registry.premises.journal.note("acknowledged", by, None, json!({"alarms": alarms}))?.into())
-            }
-            Errand::Forget { session } => registry.forget(session, by)?.inspect(|_| self.must_rewrite = true),
-            Errand::GiveWay(handover) => {
-                let idle = reload::check_idle(registry.views().len(), registry.premises.guard.snapshot().activity);
-                if idle.is_ok() {
-                    registry.premises.journal.note("reloaded", by, None, json!({}))?;
-                    tracing::info!(by, "reloading");
-                    let _ = self.handover.set(handover);
-                }
-                idle.map(|()| "reloading".into())
-            }
-            Errand::Records { after } => {
-                if after.is_empty() {
-                    registry.premises.journal.note("backed_up", by, None, json!({}))?;
-                }
-                registry.store.page(&after).map(|lines| json!(lines)).map_err(|fault| fault.to_string())
-            }
-        })
-    }
-
     fn desk(&mut self) -> Desk {
+        let had_secrets = self.review_secrecy();
         let (sessions, Registry { store, mailroom, premises, .. }) = (self.registry.views(), &self.registry);
         Desk {
             sessions,
@@ -250,7 +208,7 @@ impl Clerk {
                 room: premises.space.room,
                 damaged_stores: self.state.damaged_stores(),
             },
-            had_secrets: premises.had_secrets(),
+            had_secrets,
             problem: None,
         }
     }

@@ -1,15 +1,15 @@
 //! Answers the control socket. Stopping and resetting go straight to the guard, whatever state the store is in.
 
-use std::sync::{Arc, mpsc};
+use std::sync::{Arc, OnceLock, mpsc};
 use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwap;
 use serde_json::json;
 
-use super::clerk::{Errand, Event};
+use super::clerk::Event;
 use super::premises::Lab;
 use super::registry::Registry;
-use super::reload::Handover;
+use super::reload::{self, Handover};
 use crate::caller;
 use crate::console::{self, Desk, Peer, Reply, Request, Status, web};
 use crate::guard::{self, Activity, Guard};
@@ -23,12 +23,16 @@ const PATIENCE: Duration = Duration::from_secs(15);
 /// A cause that has just been removed takes a poll or two to show as cleared.
 const RESET_PATIENCE: Duration = Duration::from_millis(1500);
 
+/// The outer error ends the daemon, and the inner one is for the operator.
+type Finding<T> = Result<Result<T, String>, store::Error>;
+
 pub struct FrontDesk {
     pub site: Arc<Site>,
     pub guard: Guard,
     pub monitor: Monitor,
     pub events: mpsc::Sender<Event>,
     pub web: Arc<ArcSwap<web::Standing>>,
+    pub handover: Arc<OnceLock<Handover>>,
 }
 
 impl FrontDesk {
@@ -71,14 +75,16 @@ impl FrontDesk {
             Request::TestAlarm => self.monitor.test(&by).map(|trial| json!(trial)),
             Request::Reload => self.give_way(Handover::Reload, by),
             Request::Restart => self.give_way(Handover::Restart, by),
-            Request::Operate { verb, id } => self.send_clerk(Errand::Operate { verb, id }, by),
+            Request::Operate { verb, id } => {
+                self.consult(move |registry| registry.operate(verb, &id, &by)).map(Into::into)
+            }
             Request::Artifact { session, name } => self.artifact(session, name, by),
             Request::Download { session, name, from } => self.download(session, name, from, by),
             Request::History { search, before } => self.history(&search, before).map(|history| json!(history)),
             Request::Find { id } => self.find(&id).map(|session| json!(session)),
             Request::Plot { session } => self.plot(session, by),
-            Request::Forget { session } => self.send_clerk(Errand::Forget { session }, by),
-            Request::Records { after } if peer.is_owner => self.send_clerk(Errand::Records { after }, by),
+            Request::Forget { session } => self.consult(move |registry| registry.forget(session, &by)),
+            Request::Records { after } if peer.is_owner => self.consult(move |registry| registry.records(&after, &by)),
             Request::Records { .. } => Err("only root and the daemon's own user may make a backup".into()),
         }
     }
@@ -104,16 +110,29 @@ impl FrontDesk {
         if ids.is_empty() {
             return Ok("nothing was waiting to be acknowledged".into());
         }
-        let (done, errand) = (format!("{by} acknowledged {}", ids.join(", ")), Errand::NoteAcknowledged { alarms });
-        Ok(match self.ask_clerk(|reply| Event::Errand { errand, by, reply }, STATUS_PATIENCE) {
-            Ok(_) => done.into(),
+        let (done, details) = (format!("{by} acknowledged {}", ids.join(", ")), json!({"alarms": alarms}));
+        let noted = self.consult_within(STATUS_PATIENCE, move |registry| {
+            registry.premises.journal.note("acknowledged", &by, None, details).map(Ok)
+        });
+        Ok(match noted {
+            Ok(()) => done.into(),
             Err(problem) => format!("{done}, but the audit log doesn't have that yet: {problem}").into(),
         })
     }
 
     fn give_way(&self, handover: Handover, by: String) -> Reply {
         handover.check(self.site.files.root())?;
-        self.send_clerk(Errand::GiveWay(handover), by)
+        let agreed = self.handover.clone();
+        // On the clerk's thread, so that no task starts between the check and the agreement.
+        self.consult(move |registry| {
+            let idle = reload::check_idle(registry.views().len(), registry.premises.guard.snapshot().activity);
+            if idle.is_ok() {
+                registry.premises.journal.note("reloaded", &by, None, json!({}))?;
+                tracing::info!(by, "reloading");
+                let _ = agreed.set(handover);
+            }
+            Ok(idle.map(|()| "reloading".into()))
+        })
     }
 
     fn try_task(&self, task: serde_json::Value, by: String) -> Reply {
@@ -153,17 +172,20 @@ impl FrontDesk {
         }
     }
 
-    fn send_clerk(&self, errand: Errand, by: String) -> Reply {
-        self.ask_clerk(|reply| Event::Errand { errand, by, reply }, PATIENCE)?
-    }
-
-    /// The outer error of `look` ends the daemon, and the inner one is for the operator.
     pub(super) fn consult<T: Send + 'static>(
         &self,
-        look: impl FnOnce(&mut Registry<Disk, Lab>) -> Result<Result<T, String>, store::Error> + Send + 'static,
+        look: impl FnOnce(&mut Registry<Disk, Lab>) -> Finding<T> + Send + 'static,
+    ) -> Result<T, String> {
+        self.consult_within(PATIENCE, look)
+    }
+
+    fn consult_within<T: Send + 'static>(
+        &self,
+        patience: Duration,
+        look: impl FnOnce(&mut Registry<Disk, Lab>) -> Finding<T> + Send + 'static,
     ) -> Result<T, String> {
         let event = |reply: mpsc::Sender<_>| Event::Consult(Box::new(move |it| look(it).map(|it| _ = reply.send(it))));
-        self.ask_clerk(event, PATIENCE)?
+        self.ask_clerk(event, patience)?
     }
 
     fn ask_clerk<T>(&self, event: impl FnOnce(mpsc::Sender<T>) -> Event, patience: Duration) -> Result<T, String> {

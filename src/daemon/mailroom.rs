@@ -26,22 +26,22 @@ pub struct Mailroom {
     pub owed_an_ending: BTreeSet<PeerId>,
     /// Mail for the caller `local` goes straight to those who are waiting for it.
     pub listeners: Vec<mpsc::Sender<Envelope>>,
-    /// A listener that is there before anything recovers, for the daemon to take or drop.
-    pub from_the_start: Option<mpsc::Receiver<Envelope>>,
     pub last_dead_letter: Option<DeadLetter>,
 }
 
 impl Mailroom {
-    pub fn open(store: &Store<impl Medium>, link_is_encrypted: bool) -> Result<Self, Error> {
+    pub fn open(
+        store: &Store<impl Medium>,
+        link_is_encrypted: bool,
+        listener: Option<mpsc::Sender<Envelope>>,
+    ) -> Result<Self, Error> {
         let last_dead_letter = store.scan(DEAD_LETTERS).last().transpose()?.map(|record| record.value);
-        let (listener, from_the_start) = mpsc::channel();
         Ok(Self {
             has_mail: Arc::default(),
             link_is_encrypted,
             for_strangers: VecDeque::new(),
             owed_an_ending: store.backlogs().map(|(caller, _)| caller.clone()).collect(),
-            listeners: vec![listener],
-            from_the_start: Some(from_the_start),
+            listeners: listener.into_iter().collect(),
             last_dead_letter,
         })
     }

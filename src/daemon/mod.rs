@@ -35,6 +35,7 @@ mod registry;
 pub mod reload;
 mod retention;
 mod salvage;
+mod secrecy;
 #[cfg(test)]
 mod simulation;
 mod space;
@@ -54,6 +55,7 @@ use tokio::sync::oneshot;
 use self::clerk::{Clerk, Event};
 use self::custody::Custody;
 use self::front_desk::FrontDesk;
+use self::premises::Wiring;
 use self::reload::Handover;
 pub use self::space::free_and_reserve;
 use crate::guard::{Activity, Guard};
@@ -112,6 +114,7 @@ impl Daemon {
                 monitor: monitor.clone(),
                 events: events.clone(),
                 web: Arc::default(),
+                handover: handover.clone(),
             };
             let desk = Arc::new(desk);
             let (for_web, accounts) = (desk.clone(), custody.state.accounts());
@@ -122,9 +125,10 @@ impl Daemon {
             monitor.start(move |reply| _ = questions.send(Event::Desk(reply))).context("can't start the alarms")?;
             custody.state.remember(&site)?;
             files::replace(&custody.state.at_work(), b"").context("can't write to the state folder; check the disk")?;
-            stdio_caller::attach(&events, has_caller_on_stdio)?;
-            let clerk = Clerk::open(site.clone(), &custody.state, secrets.sealer, guard.clone(), events.clone())?;
-            let clerk = clerk.reporting_to(handover.clone());
+            let listener = has_caller_on_stdio.then(|| stdio_caller::attach(&events)).transpose()?;
+            let (state, sealer) = (custody.state.clone(), secrets.sealer);
+            let wiring = Wiring { site: site.clone(), state, sealer, guard: guard.clone(), events: events.clone() };
+            let clerk = Clerk::open(wiring, listener, handover.clone())?;
             let (has_mail, unheard) = (clerk.has_mail(), unheard.clone());
             let clerk = std::thread::Builder::new().name("clerk".into()).spawn(move || clerk.run(&inbox, &unheard))?;
             let broker = secrets

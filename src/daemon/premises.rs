@@ -15,8 +15,9 @@ use super::journal::Journal;
 use super::planner::{self, Planner};
 use super::registry::Premises;
 use super::retention::Files;
+use super::secrecy::Secrecy;
 use super::space::Space;
-use crate::console::SECRET_FOR;
+use crate::console::Desk;
 use crate::guard::{self, Guard, Request, Trip};
 use crate::hcp::{Mode, PeerId};
 use crate::model::Cache;
@@ -27,15 +28,26 @@ use crate::site::{Site, units};
 use crate::store::{Artifacts, Error, SAMPLES, Sealer};
 use crate::tools::Toolbox;
 
+/// What the clerk's thread shares with the rest of the daemon.
+#[derive(Clone)]
+pub struct Wiring {
+    pub site: Arc<Site>,
+    pub state: StateFolder,
+    pub sealer: Sealer,
+    pub guard: Guard,
+    pub events: mpsc::Sender<Event>,
+}
+
 pub struct Lab {
     site: Arc<Site>,
     pub clock: Clock,
     pub space: Space,
     pub journal: Journal,
     pub artifacts: Artifacts,
-    /// When a T3 or T4 task last did anything.
-    secret_at: Option<Instant>,
-    /// In words, which begin with `connected` if it is.
+    pub secrecy: Secrecy,
+    /// The store's files hold something forgotten, and no rewrite has been tried since.
+    pub owes_a_rewrite: bool,
+    /// In words.
     pub broker_status: String,
     pub guard: Guard,
     planner: Planner,
@@ -45,20 +57,15 @@ pub struct Lab {
 }
 
 impl Lab {
-    pub fn open(
-        site: Arc<Site>,
-        state: &StateFolder,
-        sealer: Sealer,
-        guard: Guard,
-        events: mpsc::Sender<Event>,
-    ) -> anyhow::Result<Self> {
+    pub fn open(Wiring { site, ref state, sealer, guard, events }: Wiring) -> anyhow::Result<Self> {
         Ok(Self {
             clock: Clock::new(site.config.clock_has_battery),
             space: Space::watch(state, site.config.storage.reserve),
             journal: Journal::open(state, sealer.clone())?,
             envoy: Envoy::new(site.clone(), state.path("children"), sealer.clone(), events.clone()),
             artifacts: Artifacts { folder: state.sessions(), sealer },
-            secret_at: None,
+            secrecy: Secrecy::default(),
+            owes_a_rewrite: false,
             broker_status: if site.config.broker.is_some() { "connecting" } else { "none is configured" }.into(),
             planner: planner::start(site.clone(), events.clone())?,
             toolbox: Toolbox::open(site.clone())?,
@@ -69,7 +76,7 @@ impl Lab {
     }
 
     pub fn mode(&self) -> Mode {
-        let is_offline = self.site.config.broker.is_some() && !self.broker_status.starts_with("connected");
+        let is_offline = self.site.config.broker.is_some() && !Desk::says_connected(&self.broker_status);
         let limits = [
             (!self.guard.snapshot().latched.is_empty(), Mode::ReadOnly),
             (!self.planner.has_model(), Mode::NoModel),
@@ -85,7 +92,6 @@ impl Lab {
 
     /// A reading that can't be believed leaves its cell empty.
     fn sample(&mut self, session: Uuid, process_s: f64, is_secret: bool) -> Result<(), Error> {
-        self.note_secrecy(is_secret);
         let (snapshot, channels) = (self.guard.snapshot(), self.site.polled());
         let senses = snapshot.readings.at(&self.site, Instant::now());
         let headings: Vec<_> =
@@ -114,15 +120,6 @@ impl Lab {
         let cache = Cache::from_env().with_model(self.site.config.agent.model.as_ref());
         let (source, files) = cache.fingerprint().unwrap_or_else(|fault| (format!("unknown ({fault})"), [].into()));
         Some(Model { name: cache.model_name().into(), source, files })
-    }
-
-    /// Whether the bench's recent readings are a T3 or T4 task's data.
-    pub fn had_secrets(&self) -> bool {
-        self.secret_at.is_some_and(|at| at.elapsed() < SECRET_FOR)
-    }
-
-    fn note_secrecy(&mut self, is_secret: bool) {
-        self.secret_at = is_secret.then(Instant::now).or(self.secret_at);
     }
 }
 
@@ -175,7 +172,9 @@ impl Premises for Lab {
             if let Some(session) = entry.session.filter(|_| entry.event != "write") {
                 tracing::info!(%session, by = entry.by, "{}", entry.event);
             }
-            self.note_secrecy(entry.is_secret);
+            if entry.is_secret {
+                self.secrecy.renew(Instant::now());
+            }
             self.journal.audit.add(entry.event, &entry.by, entry.session, entry.details, entry.is_secret)?;
         }
         self.journal.audit.sync()

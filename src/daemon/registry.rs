@@ -3,6 +3,7 @@
 //! All that lies outside the store is behind [`Premises`], so the simulation runs this very code.
 
 use std::collections::BTreeSet;
+use std::sync::mpsc;
 use std::time::Duration;
 
 use serde_json::json;
@@ -12,7 +13,7 @@ use uuid::Uuid;
 use super::mailroom::Mailroom;
 use super::retention::{Files, Retention};
 use crate::gate::Origin;
-use crate::hcp::{Command, PeerId};
+use crate::hcp::{Command, Envelope, PeerId};
 use crate::session::{self, Action, Arrival, Audit, Brief, Effects, File, Input, Moment, Sessions, Verb, View, World};
 use crate::site::Site;
 use crate::store::{Batch, Error, Medium, Store};
@@ -50,8 +51,14 @@ pub struct Delivery<'a> {
 }
 
 impl<M: Medium, P: Premises> Registry<M, P> {
-    /// Takes up the stored sessions, which go on with the first tick.
-    pub fn open(site: &Site, sessions: Sessions, store: Store<M>, premises: P) -> Result<Self, Error> {
+    /// Takes up the stored sessions, which go on with the first tick. `listener` hears all that the caller `local` is told.
+    pub fn open(
+        site: &Site,
+        sessions: Sessions,
+        store: Store<M>,
+        premises: P,
+        listener: Option<mpsc::Sender<Envelope>>,
+    ) -> Result<Self, Error> {
         let mut stored = Vec::new();
         for brief in store.scan::<Brief>(session::BRIEFS) {
             let brief = brief?.value;
@@ -59,7 +66,8 @@ impl<M: Medium, P: Premises> Registry<M, P> {
             let progress = store.get(&session::progress_key(brief.id))?.ok_or_else(lost)?;
             stored.push((brief, progress));
         }
-        let mailroom = Mailroom::open(&store, site.config.broker.as_ref().is_some_and(|broker| broker.uses_tls()))?;
+        let link_is_encrypted = site.config.broker.as_ref().is_some_and(|broker| broker.uses_tls());
+        let mailroom = Mailroom::open(&store, link_is_encrypted, listener)?;
         let mut registry = Self { sessions, retention: Retention::open(&store)?, store, mailroom, premises };
         let effects = registry.in_world(|sessions, world| sessions.recover(stored, world));
         registry.perform(effects)?;

@@ -65,7 +65,7 @@ pub use self::salvage::Trace;
 pub use self::spine::Spine;
 pub use self::view::View;
 use crate::gate::{Origin, Refusal, TokenKey};
-use crate::hcp::{Abort, Artifact, Mode, PeerId, Rejection};
+use crate::hcp::{Abort, Artifact, Mode, PeerId, Rejection, State};
 pub use crate::procedure::Sample;
 use crate::procedure::{Advice, Bench, Call, Reading};
 use crate::site::Site;
@@ -254,6 +254,11 @@ impl Sessions {
 
     pub fn is_empty(&self) -> bool {
         self.live.is_empty()
+    }
+
+    /// Whether a T3 or T4 task has started, and is still live.
+    pub fn has_secret_task(&self) -> bool {
+        self.live.values().any(|session| session.is_secret() && session.progress.state != State::Pending)
     }
 
     pub fn is_live(&self, session: Uuid) -> bool {

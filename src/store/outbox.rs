@@ -1,6 +1,6 @@
 //! Messages that the broker hasn't confirmed yet, in a lane for each caller.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use uuid::Uuid;
 
@@ -51,13 +51,15 @@ impl<M: Medium> Store<M> {
 
     /// Takes the oldest letters of a lane out. It needs no sync: after a power cut the caller gets them again.
     pub fn delivered(&mut self, keys: Vec<String>) -> Result<(), Error> {
-        let mut batch = Batch::default();
+        let (mut batch, mut callers) = (Batch::default(), BTreeSet::new());
         for key in keys {
             let (caller, number) = parse(&key)?;
-            self.lanes.entry(caller).and_modify(|lane| lane.start = lane.start.max(number + 1));
+            self.lanes.entry(caller.clone()).and_modify(|lane| lane.start = lane.start.max(number + 1));
+            callers.insert(caller);
             batch.remove(key);
         }
-        self.jot(batch)
+        self.jot(batch)?;
+        callers.iter().try_for_each(|caller| self.pass_recalled(caller))
     }
 
     /// Removes a session's letters unsent.
@@ -67,6 +69,15 @@ impl<M: Medium> Store<M> {
             if value.envelope.session_id == Some(session) {
                 batch.remove(key);
             }
+        }
+        Ok(())
+    }
+
+    /// Moves a lane's start over letters that were recalled, so that they don't count as waiting for ever.
+    pub fn pass_recalled(&mut self, caller: &PeerId) -> Result<(), Error> {
+        if let Some(lane) = self.lanes.get_mut(caller).filter(|lane| !lane.is_empty()) {
+            let first = self.medium.entries(&prefix(caller), &key(caller, lane.start)).next().transpose()?;
+            lane.start = first.map_or(Ok(lane.end), |(key, _)| parse(&key).map(|(_, number)| number))?;
         }
         Ok(())
     }

@@ -105,7 +105,7 @@ pub fn part(site: &Site, part: &Standing) -> Option<Concern> {
 
 /// `None` if the site has no broker.
 pub fn is_connected(site: &Site, desk: &Desk) -> Option<bool> {
-    site.config.broker.as_ref().map(|_| desk.broker.starts_with("connected"))
+    site.config.broker.as_ref().map(|_| Desk::says_connected(&desk.broker))
 }
 
 fn session(site: &Site, view: &View) -> Option<Concern> {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use crate::console::Desk;
-use crate::guard::{Activity, Snapshot};
+use crate::guard::Snapshot;
 
 /// Past this an answer is no longer passed on as the present state.
 const GOOD_FOR: Duration = Duration::from_secs(5);
@@ -23,17 +23,12 @@ struct Answer {
     at: Instant,
     desk: Desk,
     before: Arc<Snapshot>,
-    is_secret: bool,
 }
 
 impl Hearsay {
     /// `before` is from before the question.
     pub fn hear(&mut self, desk: Desk, before: Arc<Snapshot>, now: Instant) {
-        // A furnace that is still cooling shows how hot it was.
-        let is_cooling = before.activity != Activity::Watching && self.last.as_ref().is_some_and(|last| last.is_secret);
-        let is_secret =
-            is_cooling || desk.had_secrets || desk.sessions.iter().any(|session| session.data_class.is_secret());
-        *self = Self { asked: None, last: Some(Answer { at: now, desk, before, is_secret }) };
+        *self = Self { asked: None, last: Some(Answer { at: now, desk, before }) };
     }
 
     /// However old it is, since silence ends no alarm.
@@ -47,7 +42,7 @@ impl Hearsay {
 
     /// The latest snapshot whose readings may leave the box.
     pub fn public_snapshot(&self, now: Instant) -> Option<&Snapshot> {
-        self.present(now).filter(|answer| !answer.is_secret).map(|answer| &*answer.before)
+        self.present(now).filter(|answer| !answer.desk.had_secrets).map(|answer| &*answer.before)
     }
 
     fn present(&self, now: Instant) -> Option<&Answer> {
@@ -61,17 +56,14 @@ mod tests {
     use crate::telemetry::concerns::tests::snapshot;
 
     #[test]
-    fn readings_are_withheld_until_the_store_has_answered_and_until_a_secret_task_has_cooled() {
+    fn readings_are_withheld_until_the_store_has_answered_and_while_they_are_secret() {
         let (mut hearsay, now) = (Hearsay::default(), Instant::now());
         assert!(hearsay.public_snapshot(now).is_none());
-        let (cooling, at_rest) = (Activity::ComingToRest, Activity::Watching);
-        let story = [(false, cooling), (true, at_rest), (false, cooling), (false, cooling), (false, at_rest)];
-        let is_public = story.map(|(had_secrets, activity)| {
-            let before = Snapshot { activity, ..snapshot(0, &[], "") };
-            hearsay.hear(Desk { had_secrets, ..Desk::default() }, before.into(), now);
+        let is_public = [false, true, false].map(|had_secrets| {
+            hearsay.hear(Desk { had_secrets, ..Desk::default() }, snapshot(0, &[], "").into(), now);
             hearsay.public_snapshot(now).is_some()
         });
-        assert_eq!(is_public, [true, false, false, false, true]);
+        assert_eq!(is_public, [true, false, true]);
         assert!(hearsay.public_snapshot(now + GOOD_FOR).is_none() && hearsay.last_desk().is_some());
     }
 }

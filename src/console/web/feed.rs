@@ -14,9 +14,7 @@ use super::door::{self, Viewer};
 use super::fault::{Fault, Outcome, reply};
 use super::trend::Trend;
 use super::{Console, lock};
-use crate::console::{Request, SECRET_FOR, Status};
-use crate::guard::Activity;
-use crate::hcp;
+use crate::console::{Request, Status};
 use crate::site::Site;
 
 const WHEN_UNWATCHED: Duration = Duration::from_secs(2);
@@ -45,42 +43,22 @@ impl Feed {
     }
 }
 
-/// Whether the bench's readings tell of a T3 or T4 task.
-struct Secrecy {
-    last_seen: Option<Instant>,
-    /// What tripped before this may have done so under such a task.
-    open_since: Timestamp,
-}
-
-impl Secrecy {
-    fn update(&mut self, status: &Status) -> bool {
-        let mut sessions = status.desk.sessions.iter();
-        let is_running =
-            status.desk.had_secrets || sessions.any(|it| it.data_class.is_secret() && it.state != hcp::State::Pending);
-        let was_secret = self.last_seen.is_some_and(|at| at.elapsed() < SECRET_FOR);
-        // A furnace that is cooling still tells how hot it was.
-        if is_running || was_secret && status.guard != Activity::Watching {
-            self.last_seen = Some(Instant::now());
-        }
-        let is_secret = is_running || was_secret || status.desk.problem.is_some();
-        if is_secret {
-            self.open_since = Timestamp::now();
-        }
-        is_secret
-    }
-}
-
 pub fn keep(console: &Console, nudges: &mpsc::Receiver<()>) {
-    let mut secrecy = Secrecy { last_seen: None, open_since: Timestamp::now() };
+    // What tripped before this may have done so under a T3 or T4 task.
+    let mut open_since = Timestamp::now();
     loop {
         let asked = Instant::now();
         console.logins.review(&console.accounts);
         let answer = console.ask(Request::Status, "console").ok();
         if let Some(mut status) = answer.and_then(|status| serde_json::from_value::<Status>(status).ok()) {
-            let (at, is_secret) = (Timestamp::now().as_millisecond() as f64 / 1000.0, secrecy.update(&status));
+            let (now, is_secret) = (Timestamp::now(), status.desk.had_secrets || status.desk.problem.is_some());
+            if is_secret {
+                open_since = now;
+            }
+            let at = now.as_millisecond() as f64 / 1000.0;
             lock(&console.feed.trend).add(at, &status, is_secret);
             let for_operators = json!({"at": at, "withheld": false, "status": status}).to_string();
-            withhold(&mut status, is_secret, secrecy.open_since);
+            withhold(&mut status, is_secret, open_since);
             let for_viewers = json!({"at": at, "withheld": is_secret, "status": status}).to_string();
             let round = Round { asked, answered: Instant::now(), for_operators, for_viewers };
             console.feed.latest.send_replace(Some(Arc::new(round)));

@@ -95,7 +95,7 @@ impl Simulation {
         let seed = std::array::from_fn(|_| self.rng.u8(..));
         let sessions = Sessions::new(self.site.clone(), TokenKey::new(&[7; 32]), seed);
         let store = Store::on(self.memory.clone(), Sealer::default())?;
-        let mut daemon = Registry::open(&self.site, sessions, store, self.bench.clone())?;
+        let mut daemon = Registry::open(&self.site, sessions, store, self.bench.clone(), None)?;
         while !(self.callers.are_done() && daemon.sessions.is_empty() && daemon.store.backlogs().next().is_none()) {
             self.round += 1;
             assert!(self.round < MAX_ROUNDS, "it never ends: {:#?}", daemon.views());
