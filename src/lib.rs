@@ -29,6 +29,7 @@ pub mod caller;
 mod cli;
 mod console;
 mod daemon;
+mod deference;
 mod doctor;
 mod files;
 #[cfg(fuzzing)]

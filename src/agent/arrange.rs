@@ -2,7 +2,8 @@
 
 use super::draft::{Argument, Draft, Step};
 use super::menu::Menu;
-use super::outline::{Outline, Repeat, Scope, pattern};
+use super::outline::{Outline, Repeat, Scope};
+use super::pattern::pattern;
 use super::request::{Request, mark};
 
 pub fn arrange<'m>(

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::number::{self, opens_with};
-use super::outline::pattern;
+use super::pattern::pattern;
 use crate::site::units::{Quantity, Unit, tidy};
 
 /// Longer than any unit, such as "degrees fahrenheit per minute".

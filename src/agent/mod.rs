@@ -19,6 +19,7 @@ mod mention;
 mod menu;
 mod number;
 mod outline;
+mod pattern;
 mod planner;
 mod prompt;
 mod request;

@@ -3,6 +3,7 @@
 //! Commands and events have a connection each, because a broker under pressure blocks any connection that publishes.
 
 mod address;
+mod backoff;
 mod claim;
 mod consume;
 mod courier;
@@ -22,6 +23,7 @@ use std::sync::mpsc::SyncSender;
 use tokio::sync::{Notify, oneshot};
 
 pub use self::address::Address;
+pub use self::backoff::Backoff;
 pub use self::claim::Claim;
 pub use self::courier::Courier;
 pub use self::definitions::definitions;

@@ -6,10 +6,9 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::status::{Board, Health, Side};
-use super::{Address, Error, Link};
+use super::{Address, Backoff, Error, Link};
 use crate::site::broker::BrokerUrl;
 
-const FIRST_RETRY: Duration = Duration::from_millis(200);
 /// Short, since an abort may be waiting in the queue.
 const LONGEST_RETRY: Duration = Duration::from_secs(10);
 /// A link that fails sooner than this doesn't start the back-off afresh.
@@ -22,7 +21,7 @@ pub async fn keep_up(
     board: &Board<'_>,
     mut work: impl AsyncFnMut(&Link) -> Result<Infallible, Error>,
 ) {
-    let mut pause = FIRST_RETRY;
+    let mut backoff = Backoff::up_to(LONGEST_RETRY);
     // Why each URL last failed, since the link last worked.
     let mut causes = vec![None; address.urls().len()];
     loop {
@@ -31,7 +30,7 @@ pub async fn keep_up(
             let fault = attempt(address, url, side, board, &mut work).await;
             let was_up = board.is_up(side);
             if was_up && began.elapsed() > STEADY_AFTER {
-                pause = FIRST_RETRY;
+                backoff.start_afresh();
                 causes.fill(None);
             }
             let cause = format!("the broker at {url:?}: {fault}");
@@ -44,9 +43,7 @@ pub async fn keep_up(
                 board.set(side, Health::Down(causes.iter().flatten().cloned().collect::<Vec<_>>().join(". And ")));
             }
         }
-        // Boxes that lost the same broker mustn't all return at once.
-        tokio::time::sleep(pause.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
-        pause = (pause * 2).min(LONGEST_RETRY);
+        backoff.pause().await;
     }
 }
 

@@ -1,27 +1,11 @@
-//! What a box that delegates needs besides: a spool that can hold secrets, and a submission that is never sent unasked.
+//! What a box that delegates needs besides: a submission that is never sent unasked.
 
-use std::path::Path;
-use std::sync::Arc;
-use std::time::Duration;
-
-use super::journal::{Cipher, Handle};
+use super::journal::Handle;
 use super::story::{Entry, Opening};
-use super::switchboard::Switchboard;
 use super::{Caller, Error, Task};
-use crate::broker::Address;
 use crate::hcp::{Envelope, PeerId};
 
 impl Caller {
-    pub(crate) fn for_a_box(
-        address: Address,
-        id: PeerId,
-        (folder, cipher): (&Path, Option<Cipher>),
-        patience: Duration,
-    ) -> Result<Self, Error> {
-        let (board, connections) = Switchboard::start(address, id, folder, cipher, patience)?;
-        Ok(Self { board, connections: Arc::new(connections) })
-    }
-
     /// Sends a submission as it is, unless the callee's queue is known to have had it. The callee must name its answers.
     ///
     /// Unlike [`Self::submit`], it sends nothing once it has returned or been dropped, so that a task which is no

@@ -9,16 +9,15 @@ use futures_lite::future::poll_once;
 use lapin::message::Delivery;
 use lapin::options::{BasicAckOptions, BasicNackOptions, QueueDeclareOptions};
 use lapin::{Acker, Channel};
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
 use super::journal::Handle;
 use super::story::Entry;
 use super::strays::{Strays, Verdict};
 use super::switchboard::{Health, Switchboard};
 use super::{Error, QueueType, Update};
-use crate::broker::{self, Link, Subscription};
+use crate::broker::{self, Backoff, Link, Subscription};
 
-const FIRST_RETRY: Duration = Duration::from_millis(200);
 const LONGEST_RETRY: Duration = Duration::from_secs(5);
 /// One sync serves this many messages.
 const MAX_BATCH: usize = 256;
@@ -38,7 +37,7 @@ enum Fault {
 
 /// Never returns. The connection is kept in `slot`, so that it can be closed after this is dropped.
 pub async fn keep_up(board: &Switchboard, slot: &mut Option<Link>) {
-    let mut pause = FIRST_RETRY;
+    let mut backoff = Backoff::up_to(LONGEST_RETRY);
     loop {
         let began = Instant::now();
         let Err(fault) = connect_and_read(board, slot).await;
@@ -51,13 +50,12 @@ pub async fn keep_up(board: &Switchboard, slot: &mut Option<Link>) {
         };
         let before = board.health.send_replace(health);
         if matches!(before, Health::Up { .. }) && began.elapsed() > LONGEST_RETRY {
-            pause = FIRST_RETRY;
+            backoff.start_afresh();
         }
         if let Some(link) = slot.take() {
             link.close().await;
         }
-        sleep(pause.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
-        pause = (pause * 2).min(LONGEST_RETRY);
+        backoff.pause().await;
     }
 }
 

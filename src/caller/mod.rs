@@ -68,12 +68,18 @@ impl Caller {
     }
 
     pub(crate) fn open_with(settings: Settings) -> Result<Self, Error> {
-        Self::open_at(settings.address()?, peer(&settings.caller)?, &settings.folder()?, settings.patience)
+        Self::open_at(settings.address()?, peer(&settings.caller)?, &settings.folder()?, None, settings.patience)
     }
 
-    /// For those who have a site's broker. It needs no runtime.
-    pub(crate) fn open_at(address: Address, id: PeerId, folder: &Path, patience: Duration) -> Result<Self, Error> {
-        let (board, connections) = Switchboard::start(address, id, folder, None, patience)?;
+    /// For those who have a site's broker. With a `cipher`, the folder can hold secrets. It needs no runtime.
+    pub(crate) fn open_at(
+        address: Address,
+        id: PeerId,
+        folder: &Path,
+        cipher: Option<Cipher>,
+        patience: Duration,
+    ) -> Result<Self, Error> {
+        let (board, connections) = Switchboard::start(address, id, folder, cipher, patience)?;
         Ok(Self { board, connections: Arc::new(connections) })
     }
 

@@ -59,7 +59,7 @@ pub fn run(folder: Option<&Path>, Args { broker, speed }: Args, output: Output) 
     screen.line(&format!("Simulated furnace, gas lines and spectrometer are running at {speed} times real time."));
     screen.line(&format!("Request: \"{}\"", task["intent"].as_str().unwrap_or_default()));
     let address = check::secrets(&daemon.site)?.broker;
-    let open = |address| Caller::open_at(address, id.clone(), &scratch.path().join("caller"), Settings::PATIENCE);
+    let open = |address| Caller::open_at(address, id.clone(), &scratch.path().join("caller"), None, Settings::PATIENCE);
     let remote = address.clone().map(open).transpose()?;
     let messages = match &remote {
         Some(caller) => through_broker(caller, task),

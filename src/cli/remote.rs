@@ -112,7 +112,7 @@ impl Remote {
         };
         let state = self.state.map_or_else(Settings::default_folder, Ok)?;
         let callee = self.callee.unwrap_or_else(|| site.config.callee.to_string());
-        Ok(Line { caller: Caller::open_at(address, id, &state, self.patience.0)?, callee: Some(callee) })
+        Ok(Line { caller: Caller::open_at(address, id, &state, None, self.patience.0)?, callee: Some(callee) })
     }
 }
 

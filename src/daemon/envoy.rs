@@ -92,7 +92,7 @@ impl Post {
             seal: Box::new(move |name, plain| sealer.seal_as_text(name, plain).ok()),
             open: Box::new(move |name, sealed| opener.open_text(name, sealed).ok()),
         });
-        Caller::for_a_box(address, config.callee.clone(), (&self.spool, cipher), PATIENCE).map_err(|it| it.to_string())
+        Caller::open_at(address, config.callee.clone(), &self.spool, cipher, PATIENCE).map_err(|it| it.to_string())
     }
 }
 

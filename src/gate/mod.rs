@@ -160,8 +160,7 @@ pub fn assess(
     now: Option<Timestamp>,
 ) -> Result<Assessment, Rejection> {
     let (caller, capability) = access(site, id, task)?;
-    let mut assessment = assess_for_anyone(site, capability, calls, now)?;
-    let variants = range::variants(site, &assessment.program).unwrap_or_default();
+    let (mut assessment, variants) = assess_with_variants(site, capability, calls, now)?;
     let class = task.constraints.data_classification;
     for program in std::iter::once(&assessment.program).chain(&variants) {
         outside::admit(site, program, class)?;
@@ -191,6 +190,16 @@ pub fn assess_for_anyone(
     calls: &[Call],
     now: Option<Timestamp>,
 ) -> Result<Assessment, Rejection> {
+    assess_with_variants(site, capability, calls, now).map(|(assessment, _)| assessment)
+}
+
+/// Also gives the other ways in which the plan's goals may go.
+fn assess_with_variants(
+    site: &Site,
+    capability: &Capability,
+    calls: &[Call],
+    now: Option<Timestamp>,
+) -> Result<(Assessment, Vec<Program>), Rejection> {
     let invalid = |cause| Rejection::new(ReasonCode::InvalidInput, cause);
     if let Some(call) = calls.iter().find(|call| !capability.skills.contains(&call.skill)) {
         return Err(invalid(format!("the capability has no skill `{}`", call.skill)));
@@ -232,7 +241,8 @@ pub fn assess_for_anyone(
         return Err(Rejection::new(ReasonCode::RiskTooHigh, cause).at(risk).suggesting(remedy));
     }
     let needs_approval = risk == Risk::R5 || capability.requires_human_approval && risk >= Risk::R3;
-    Ok(Assessment { program, risk, needs_approval, outputs, hazards, max_duration: capability.max_duration.0 })
+    let max_duration = capability.max_duration.0;
+    Ok((Assessment { program, risk, needs_approval, outputs, hazards, max_duration }, variants))
 }
 
 /// Names the step of the plan in which a fault lies.

@@ -9,7 +9,8 @@ use nix::libc;
 use nix::sys::prctl;
 use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
 
-const LOWEST_PRIORITY: libc::c_int = 19;
+use crate::deference;
+
 const DENY: SeccompAction = SeccompAction::Errno(libc::EPERM as u32);
 
 /// The ways to make a socket.
@@ -33,10 +34,8 @@ const COMPUTATION: &[libc::c_long] = &[
 pub fn enter() -> io::Result<()> {
     // Started through /proc/self/exe, it would otherwise be listed as "exe".
     prctl::set_name(c"labharness-llm")?;
-    // SAFETY: the call takes no pointers. Threads that start later inherit the priority.
-    nix::errno::Errno::result(unsafe { libc::setpriority(libc::PRIO_PROCESS, 0, LOWEST_PRIORITY) })?;
-    // Short of memory, the kernel should take this process and spare the guard. Some containers forbid asking.
-    let _ = fs::write("/proc/self/oom_score_adj", "1000");
+    deference::yield_the_processor()?;
+    deference::yield_memory();
     close_inherited_descriptors()?;
     seccompiler::apply_filter_all_threads(&filter(NETWORK, DENY, SeccompAction::Allow)?).map_err(io::Error::other)
 }

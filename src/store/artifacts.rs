@@ -1,7 +1,7 @@
 //! Each session's files, in a folder of its own. A sealed file has one encrypted piece on each line.
 
 use std::fs;
-use std::io::{BufRead, BufReader, Seek, SeekFrom, Write};
+use std::io::{self, BufRead, BufReader, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 
 use sha2::{Digest, Sha256};
@@ -113,9 +113,8 @@ impl Artifacts {
         mut from: u64,
         mut take: impl FnMut(&str) -> bool,
     ) -> Result<Option<u64>, Error> {
-        let is_secret = !self.path(session, name, false).exists();
-        let (path, label) = (self.path(session, name, is_secret), format!("{session}/{name}"));
-        let mut file = BufReader::with_capacity(64 << 10, fs::File::open(&path).map_err(Error::at(&path))?);
+        let (path, label) = self.locate(session, name);
+        let mut file = open_to_read(&path).map_err(Error::at(&path))?;
         file.seek(SeekFrom::Start(from)).map_err(Error::at(&path))?;
         let mut line = Vec::new();
         loop {
@@ -126,8 +125,8 @@ impl Artifacts {
                 return Ok(None);
             }
             let text = str::from_utf8(&line).map_or_else(|_| String::from_utf8_lossy(&line), Into::into);
-            let wants_more = if is_secret {
-                let opened = self.sealer.open_text(&label, text.trim_end())?;
+            let wants_more = if let Some(label) = &label {
+                let opened = self.sealer.open_text(label, text.trim_end())?;
                 take(str::from_utf8(&opened).map_err(Error::at(&path))?)
             } else {
                 take(&text)
@@ -140,10 +139,16 @@ impl Artifacts {
 
     fn encode(&self, session: Uuid, name: &str, text: &str, is_secret: bool) -> Result<String, Error> {
         if is_secret {
-            Ok(self.sealer.seal_as_text(&format!("{session}/{name}"), text.as_bytes())? + "\n")
+            Ok(self.sealer.seal_as_text(&label(session, name), text.as_bytes())? + "\n")
         } else {
             Ok(text.into())
         }
+    }
+
+    /// Where a file is, and the label that it is sealed under, if it is.
+    pub(super) fn locate(&self, session: Uuid, name: &str) -> (PathBuf, Option<String>) {
+        let is_secret = !self.path(session, name, false).exists();
+        (self.path(session, name, is_secret), is_secret.then(|| label(session, name)))
     }
 
     pub(super) fn path(&self, session: Uuid, name: &str, is_secret: bool) -> PathBuf {
@@ -157,6 +162,14 @@ impl Artifacts {
         }
         Ok(self.path(session, name, is_secret))
     }
+}
+
+pub(super) fn open_to_read(path: &Path) -> io::Result<BufReader<fs::File>> {
+    Ok(BufReader::with_capacity(64 << 10, fs::File::open(path)?))
+}
+
+fn label(session: Uuid, name: &str) -> String {
+    format!("{session}/{name}")
 }
 
 fn media_type(name: &str) -> Option<&'static str> {

@@ -3,11 +3,11 @@
 //! A sealed file's pieces differ in length, so an offset is found by walking them. A [`Bookmark`] remembers the way,
 //! which keeps a reading of the whole file linear, in whatever order it is asked for.
 
-use std::fs::File;
-use std::io::{BufRead, BufReader, Read, Seek, SeekFrom};
+use std::io::{BufRead, Read, Seek, SeekFrom};
 
 use uuid::Uuid;
 
+use super::artifacts::open_to_read;
 use super::{Artifacts, Error, Sealer};
 
 /// The most plain text between two marks, but for one piece.
@@ -56,18 +56,17 @@ impl Artifacts {
         (offset, length): (u64, usize),
         bookmark: &mut Bookmark,
     ) -> Result<Option<Vec<u8>>, Error> {
-        let is_secret = !self.path(session, name, false).exists();
-        let (path, label) = (self.path(session, name, is_secret), format!("{session}/{name}"));
-        let mut file = match File::open(&path) {
+        let (path, label) = self.locate(session, name);
+        let mut file = match open_to_read(&path) {
             Err(fault) if fault.kind() == std::io::ErrorKind::NotFound => return Ok(None),
-            opened => BufReader::with_capacity(64 << 10, opened.map_err(Error::at(&path))?),
+            opened => opened.map_err(Error::at(&path))?,
         };
         let mut bytes = Vec::with_capacity(length);
-        if !is_secret {
+        let Some(label) = label else {
             let read =
                 file.seek(SeekFrom::Start(offset)).and_then(|_| file.take(length as u64).read_to_end(&mut bytes));
             return read.map(|_| Some(bytes)).map_err(Error::at(&path));
-        }
+        };
         let (mut place, mut line) = (None, String::new());
         while bytes.len() < length {
             let wanted = offset + bytes.len() as u64;
@@ -97,6 +96,8 @@ impl Artifacts {
 
 #[cfg(test)]
 mod tests {
+    use std::fs::File;
+
     use super::*;
 
     #[test]

@@ -42,8 +42,7 @@ pub fn keep() -> anyhow::Result<Infallible> {
     // SAFETY: the process has opened nothing yet, so no Rust value owns these descriptors.
     Errno::result(unsafe { libc::syscall(libc::SYS_close_range, 3, libc::c_uint::MAX, 0) })
         .context("can't close inherited descriptors; tools need Linux 5.13 or later")?;
-    // Short of memory, the kernel should take the server and spare the guard. Some containers forbid asking.
-    let _ = fs::write("/proc/self/oom_score_adj", "1000");
+    crate::deference::yield_memory();
 
     // Confinement binds one thread and what it starts, so the others can still kill.
     let started = thread::scope(|scope| scope.spawn(|| start(&cell, &scratch)).join());

@@ -15,14 +15,13 @@ use nix::sys::resource::{Resource, setrlimit};
 
 use super::cell::Cell;
 use super::syscalls;
+use crate::deference;
 
-const LOWEST_PRIORITY: libc::c_int = 19;
 /// What a kernel offers beyond the first version is used as a second line of defence.
 const NEWEST: ABI = ABI::V6;
 
 pub fn enter(cell: &Cell, scratch: &Path) -> anyhow::Result<()> {
-    // SAFETY: the call takes no pointers.
-    Errno::result(unsafe { libc::setpriority(libc::PRIO_PROCESS, 0, LOWEST_PRIORITY) })?;
+    deference::yield_the_processor()?;
     // A core file would hold a task's data.
     setrlimit(Resource::RLIMIT_CORE, 0, 0)?;
     drop_capabilities().context("can't drop capabilities")?;

@@ -14,6 +14,7 @@ mod tests;
 
 pub use self::repeat::{Repeat, Scope};
 use super::menu::Menu;
+use super::pattern::pattern;
 use super::request::{Request, sources};
 
 #[derive(Debug)]
@@ -56,15 +57,3 @@ pub fn outline(request: &Request, menu: &Menu) -> Result<Outline, String> {
     let set_aside = sources(&request.intent).filter(|source| !kept.contains(source)).collect();
     Ok(Outline { clauses, set_aside, repeat })
 }
-
-/// A pattern for whole words in any case, in which `§` stands for any quantity's mark.
-macro_rules! pattern {
-    ($($part:expr),+ $(,)?) => {{
-        static PATTERN: std::sync::LazyLock<regex::Regex> = std::sync::LazyLock::new(|| {
-            let source = ["(?i)", $($part),+].concat().replace('§', r"[\u{e000}-\u{e0ff}]").replace(r"\b", r"(?-u:\b)");
-            regex::Regex::new(&source.replace(r"\w", "[a-z0-9'’-]")).expect("the pattern is valid")
-        });
-        &*PATTERN
-    }};
-}
-pub(super) use pattern;

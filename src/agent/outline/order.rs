@@ -1,8 +1,9 @@
 //! Puts pieces in the order in which they are to happen, by words such as "after", "first" and "at the end".
 
+use super::Clause;
 use super::repeat::{COUNT, END};
 use super::split::{Link, Piece};
-use super::{Clause, pattern};
+use crate::agent::pattern::pattern;
 use crate::agent::request::{Request, mark, sources};
 
 /// Where a piece says that it belongs.

@@ -1,8 +1,8 @@
 //! Finds a count, such as "three times", and the pause between its rounds. Code does the counting.
 
-use super::pattern;
 use crate::agent::menu::Menu;
 use crate::agent::number;
+use crate::agent::pattern::pattern;
 use crate::agent::request::{Request, sources};
 
 /// Stand in the text where the count was, and where what it leads ends.

@@ -1,6 +1,6 @@
 //! Takes out of a request what it corrects, forbids or only recalls.
 
-use super::pattern;
+use crate::agent::pattern::pattern;
 use crate::agent::request::{Request, mark, sources};
 
 const SECOND_THOUGHTS: &str = concat!(

@@ -1,8 +1,8 @@
 //! Cuts a request into sentences, and those into pieces that each ask for one thing or a few.
 
-use super::pattern;
 use super::repeat::{COUNT, END};
 use crate::agent::menu::Menu;
+use crate::agent::pattern::pattern;
 use crate::agent::request::{Request, sources};
 
 /// The words between a piece and the one before.

@@ -3,7 +3,7 @@
 use super::Review;
 use crate::agent::draft::Step;
 use crate::agent::menu::Offer;
-use crate::agent::outline::pattern;
+use crate::agent::pattern::pattern;
 use crate::agent::request::{mark, sources};
 
 impl Review<'_> {

@@ -4,7 +4,7 @@ use super::Review;
 use crate::agent::draft::Step;
 use crate::agent::mention;
 use crate::agent::menu::Slot;
-use crate::agent::outline::pattern;
+use crate::agent::pattern::pattern;
 use crate::agent::request::sources;
 
 impl Review<'_> {

@@ -13,7 +13,7 @@ use crate::site::{Error, Place};
 
 const LONGEST_TIMER_S: f64 = 86_400.0;
 
-/// The keys that commands and registers share.
+/// The keys that commands and registers share. Each declares them itself, as serde can't flatten and refuse unknown keys.
 pub struct WrittenEffect {
     pub set: IndexMap<String, Written>,
     pub pulses: Option<String>,
