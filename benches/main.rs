@@ -93,5 +93,5 @@ fn script(program: &str) -> Command {
 
 /// Runs a script that prints its figures as JSON.
 fn figures_of<T: serde::de::DeserializeOwned>(script: &mut Command) -> T {
-    serde_json::from_str(&lab::broker::succeed(script)).unwrap()
+    serde_json::from_str(&lab::output_of(script)).unwrap()
 }

@@ -9,7 +9,7 @@ use lapin::ExchangeKind;
 use lapin::options::{BasicGetOptions, ExchangeDeclareOptions, QueueDeclareOptions};
 use serde_json::{Value, json};
 
-use crate::lab::broker::{PASSWORD, Vhost, succeed};
+use crate::lab::broker::{PASSWORD, Vhost};
 use crate::lab::caller::Caller;
 use crate::lab::disk::{Disk, can_mount};
 use crate::lab::*;
@@ -31,7 +31,7 @@ impl Findings {
         let has_failed = findings.iter().any(|finding| finding["level"] == "failure");
         assert_eq!((output.status.code(), &report["ok"]), (Some(has_failed.into()), &json!(!has_failed)));
         for finding in findings.iter().filter(|finding| finding["level"] != "ok") {
-            succeed(Command::new("sh").args(["-n", "-c", finding["remedy"].as_str().unwrap()]));
+            output_of(Command::new("sh").args(["-n", "-c", finding["remedy"].as_str().unwrap()]));
         }
         Self(findings)
     }
@@ -49,7 +49,7 @@ impl Findings {
 
 /// Runs a remedy that only changes the test's own files.
 fn paste(remedy: &str) {
-    succeed(Command::new("sh").args(["-c", &remedy.replace("sudo ", "")]));
+    output_of(Command::new("sh").args(["-c", &remedy.replace("sudo ", "")]));
 }
 
 /// With a cache of its own, which is empty.

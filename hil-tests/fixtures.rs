@@ -9,7 +9,7 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
-use crate::lab::broker::{Vhost, succeed};
+use crate::lab::broker::Vhost;
 use crate::lab::caller::Caller;
 use crate::lab::*;
 
@@ -27,7 +27,7 @@ fn url_in_site(vhost: &Vhost) -> String {
 /// Checks what both the store and the dump hold, and gives the sessions of the two finished tasks and the held one.
 fn open(format: u32, prepare: impl FnOnce(&Site)) -> (Lab, Vec<String>) {
     let (vhost, mut site) = (Vhost::new(), Site::empty());
-    succeed(Command::new("tar").arg("-xf").arg(fixture(format).join("site.tar.gz")).arg("-C").arg(site.path("")));
+    output_of(Command::new("tar").arg("-xf").arg(fixture(format).join("site.tar.gz")).arg("-C").arg(site.path("")));
     site.edit("labharness.toml", PLACEHOLDER_URL, &url_in_site(&vhost));
     prepare(&site);
     site.start_simulators();
@@ -106,7 +106,7 @@ fn write_the_newest_fixture() {
     site.edit("labharness.toml", &url_in_site(&vhost), PLACEHOLDER_URL);
     let left_out = ["./sim", "*.log", "*.sock", "*.reserve", "last-good.json"].map(|name| format!("--exclude={name}"));
     let tar = &mut Command::new("tar");
-    succeed(
+    output_of(
         tar.args(left_out)
             .args(["--owner=0", "--group=0", "-czf"])
             .arg(folder.join("site.tar.gz"))

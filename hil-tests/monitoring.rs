@@ -7,6 +7,7 @@ mod mosquitto;
 mod mqtt;
 mod webhooks;
 
+use crate::lab::output_of;
 use std::fs;
 use std::path::Path;
 use std::process::{Command, Stdio};
@@ -14,7 +15,7 @@ use std::process::{Command, Stdio};
 use serde_json::Value;
 
 use crate::lab::{LONG_HOLD, Site, steps, until};
-use crate::third_party::{Program, output_of};
+use crate::third_party::Program;
 
 /// A running site. `tables` go on from within `[monitoring]`.
 fn monitored(tables: &str) -> Site {

@@ -47,14 +47,6 @@ pub fn venv(program: &str) -> Command {
     command
 }
 
-/// Standard output, of a command that must succeed.
-#[track_caller]
-pub fn output_of(command: &mut Command) -> String {
-    let output = command.output().unwrap_or_else(|fault| panic!("{command:?}: {fault}; scripts/test installs it"));
-    assert!(output.status.success(), "{command:?}: {output:?}");
-    String::from_utf8(output.stdout).unwrap()
-}
-
 pub fn free_ports<const N: usize>() -> [u16; N] {
     [(); N].map(|()| TcpListener::bind("127.0.0.1:0").unwrap()).map(|listener| listener.local_addr().unwrap().port())
 }

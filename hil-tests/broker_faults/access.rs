@@ -1,5 +1,6 @@
 //! Client certificates and permissions.
 
+use crate::lab::output_of;
 use std::fs;
 use std::process::Command;
 
@@ -7,7 +8,7 @@ use lapin::Channel;
 use serde_json::json;
 
 use super::*;
-use crate::lab::broker::{PASSWORD, succeed};
+use crate::lab::broker::PASSWORD;
 use crate::lab::caller::Caller;
 
 const CERTIFICATE: &str = "certificate_file = \"box.pem\"\nkey_file = \"box.key\"";
@@ -35,7 +36,7 @@ fn a_client_certificate_logs_in_and_is_renewed_without_a_restart() {
 #[test]
 fn check_takes_keys_as_openssl_writes_them_and_explains_the_rest() {
     let site = Site::simulated(1, &["--broker", "amqps://box@127.0.0.1/lab"]);
-    let openssl = |line: &str| succeed(Command::new("openssl").args(line.split(' ')).current_dir(site.path("")));
+    let openssl = |line: &str| output_of(Command::new("openssl").args(line.split(' ')).current_dir(site.path("")));
     let complaint = |expected: &str| {
         let complaint = site.fails(&["check"]);
         assert!(complaint.contains(expected), "{complaint}");

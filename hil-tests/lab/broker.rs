@@ -12,7 +12,7 @@ use std::sync::{Arc, LazyLock, Mutex, PoisonError, RwLock};
 
 use serde_json::json;
 
-use super::until;
+use super::{output_of, until};
 
 const VHOSTS: usize = 150;
 const USERS: [&str; 3] = ["box", "alpha", "beta"];
@@ -101,7 +101,7 @@ impl Broker {
 
     /// Writes a certificate for `name` and its key, as `stem` with `.pem` and `.key` added.
     pub fn certify(&self, name: &str, stem: &Path, is_expired: bool) {
-        succeed(self.script().args(["certify", name]).arg(stem).args(is_expired.then_some("expired")));
+        output_of(self.script().args(["certify", name]).arg(stem).args(is_expired.then_some("expired")));
     }
 
     /// A running broker goes on using the certificate that it has cached.
@@ -128,14 +128,6 @@ impl Drop for Broker {
 
 fn tell(script: &Child, verb: &str, node: usize) {
     script.stdin.as_ref().unwrap().write_all(format!("{verb} {node}\n").as_bytes()).unwrap();
-}
-
-/// Standard output, of a command that must succeed.
-#[track_caller]
-pub fn succeed(command: &mut Command) -> String {
-    let output = command.output().unwrap();
-    assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
-    String::from_utf8(output.stdout).unwrap()
 }
 
 pub struct Vhost {
@@ -191,7 +183,7 @@ impl Vhost {
 
     /// Runs `rabbitmqctl`.
     pub fn control(&self, arguments: &[&str]) -> String {
-        succeed(self.broker.script().arg("ctl").args(arguments))
+        output_of(self.broker.script().arg("ctl").args(arguments))
     }
 
     /// Makes requests as `user`, on a confirming channel of a new connection.

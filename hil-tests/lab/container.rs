@@ -10,7 +10,7 @@ use nix::unistd::Pid;
 use serde_json::Value;
 use tempfile::NamedTempFile;
 
-use super::{is_root_for, until};
+use super::{is_root_for, output_of, until};
 
 pub struct Container {
     nspawn: Child,
@@ -25,15 +25,8 @@ pub fn can_boot() -> bool {
 /// What one of the repository's scripts prints.
 #[track_caller]
 pub fn script(name: &str, arguments: &[&str]) -> String {
-    succeeded(Command::new(Path::new(env!("CARGO_MANIFEST_DIR")).join("scripts").join(name)).args(arguments))
-}
-
-#[track_caller]
-fn succeeded(command: &mut Command) -> String {
-    let Output { status, stdout, stderr } = command.output().unwrap();
-    let stdout = String::from_utf8_lossy(&stdout);
-    assert!(status.success(), "{command:?}: {stdout}{}", String::from_utf8_lossy(&stderr));
-    stdout.trim().into()
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("scripts").join(name);
+    output_of(Command::new(path).args(arguments)).trim().into()
 }
 
 impl Container {
@@ -72,7 +65,7 @@ impl Container {
 
     #[track_caller]
     pub fn ok(&self, line: &str) -> String {
-        succeeded(&mut self.command(line))
+        output_of(&mut self.command(line)).trim().into()
     }
 
     /// Standard error, of a line that must fail.

@@ -1,5 +1,6 @@
 //! A lab for one test: a site, its simulators, its daemon and a caller.
 
+mod bench;
 pub mod broker;
 pub mod caller;
 pub mod container;
@@ -7,6 +8,7 @@ pub mod disk;
 mod site;
 
 use std::io::Write;
+use std::process::Command;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -43,6 +45,15 @@ fn is_root_for(purpose: &str) -> bool {
         std::io::stderr().write_all(format!("SKIPPED {test}: {purpose} needs root\n").as_bytes()).unwrap();
     }
     is_root
+}
+
+/// Standard output, of a command that must succeed.
+#[track_caller]
+pub fn output_of(command: &mut Command) -> String {
+    let output = command.output().unwrap_or_else(|fault| panic!("{command:?}: {fault}; scripts/test installs it"));
+    let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+    assert!(output.status.success(), "{command:?}: {stdout}{stderr}");
+    stdout
 }
 
 #[track_caller]

@@ -1,5 +1,6 @@
 //! `/metrics` and `/health`, and what no way out may give away.
 
+use crate::lab::output_of;
 use std::fs::{self, File};
 use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};

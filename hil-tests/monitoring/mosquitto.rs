@@ -1,5 +1,6 @@
 //! A private Mosquitto, and a subscriber to all that it carries.
 
+use crate::lab::output_of;
 use std::fs;
 use std::process::{Command, Stdio};
 use std::sync::{Arc, Mutex};
@@ -11,7 +12,7 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 use crate::lab::until;
-use crate::third_party::{Program, free_ports, output_of};
+use crate::third_party::{Program, free_ports};
 
 pub const PASSWORD: &str = "mosquito-net";
 
