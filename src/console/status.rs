@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use indexmap::IndexMap;
 use jiff::Timestamp;
@@ -147,4 +147,32 @@ pub fn describe_value(channel: &Channel, value: &Value) -> serde_json::Value {
         Value::Series(points) => (json!(points), format!("{} points; add --json to see them", points.len())),
     };
     json!({"channel": channel.name, "value": value, "unit": channel.unit, "text": text, "at": Timestamp::now()})
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn whoever_is_no_operator_learns_that_a_secret_task_waits_but_not_its_prompt() {
+        let view = |class: &str| {
+            json!({
+                "session_id": uuid::Uuid::nil(), "state": "PAUSED", "waiting_for": "operator", "activity": "Add the seed.",
+                "caller": "alpha", "capability": "c", "data_class": class, "intent": "grow", "plan": ["heat"], "held_s": 9.0,
+            })
+        };
+        let mut status = json!(Desk::default());
+        let rest = json!({
+            "callee": "box", "simulated": true, "latched": [], "trips": [], "guard": Activity::Watching, "live": [],
+            "unavailable": {}, "readings": {"a.b": {"value": 750.0, "text": "750 °C"}}, "sessions": [view("T2"), view("T3")],
+        });
+        rest.as_object().unwrap().iter().for_each(|(key, value)| status[key] = value.clone());
+        let mut status: Status = serde_json::from_value(status).unwrap();
+        status.redact();
+        let seen = status.desk.sessions.iter().map(|it| (&*it.activity, &*it.intent, it.plan.len(), it.held_s));
+        assert_eq!(Vec::from_iter(seen), [("Add the seed.", "", 0, 9.0), ("waiting for an operator", "", 0, 0.0)]);
+        assert!(status.readings.is_empty());
+    }
 }

@@ -140,3 +140,22 @@ fn each_lane_keeps_its_order_across_a_restart() {
     };
     assert_eq!(json!(store.backlogs().map(lane).collect::<Vec<_>>()), json!([[2, [4, 5]], [1, [2]], [1, [3]]]));
 }
+
+#[test]
+fn recalled_letters_stop_counting_once_those_before_them_have_gone() {
+    let (folder, caller) = (tempfile::tempdir().unwrap(), "a".parse::<PeerId>().unwrap());
+    let (mut store, mut batch) = (open(&folder, Sealer::default()).unwrap(), Batch::default());
+    let [kept, forgotten] = [1, 2].map(uuid::Uuid::from_u128);
+    for session in [forgotten, kept, forgotten] {
+        let envelope = Envelope::new(uuid::Uuid::nil(), jiff::Timestamp::UNIX_EPOCH, Some(session), "event", json!({}));
+        store.post(&mut batch, &Message { caller: caller.clone(), envelope }, false).unwrap();
+    }
+    store.commit(std::mem::take(&mut batch)).unwrap();
+    store.recall(&mut batch, &caller, forgotten).unwrap();
+    store.commit(batch).and_then(|()| store.pass_recalled(&caller)).unwrap();
+    assert_eq!(store.backlog(&caller), 2);
+    let keys: Vec<_> = store.letters(&caller).map(|letter| letter.unwrap().key).collect();
+    assert_eq!(keys.len(), 1);
+    store.delivered(keys).unwrap();
+    assert_eq!(store.backlog(&caller), 0);
+}

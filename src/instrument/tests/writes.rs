@@ -58,6 +58,16 @@ fn a_write_that_is_acknowledged_but_not_applied_fails() {
 }
 
 #[test]
+fn a_setpoint_that_is_restored_after_a_safe_command_counts_against_the_eeprom() {
+    let worn = "channels.worn = { unit = 'V', writes_per_day = 1, read.holding = 3, write.holding = 3 }";
+    let device = first_write(true, |reply, wire| wire.send(reply));
+    let mut bench = Setup::new(driver(AMPLE, &[TWO_REGISTERS, worn]), &[]).start(&device);
+    assert_eq!([bench.write("a.worn", 7.0), bench.write("a.worn", 7.0)], [Ok(7.0), Ok(7.0)]);
+    assert_eq!(bench.order("a.worn", |_| Verb::MakeSafe(0.0)), Ok(0.0));
+    assert!(matches!(bench.write("a.worn", 7.0), Err(Error::Refused(cause)) if cause.contains("EEPROM")));
+}
+
+#[test]
 fn a_coil_takes_a_raw_value_as_well_as_on_and_off() {
     let device = Device::serial(Speaks::Rtu, |request: &[u8], wire: &mut Wire| match request[1] {
         5 => wire.send(request),
