@@ -82,12 +82,18 @@ impl Direct {
     }
 }
 
-/// Reads once, or again after each `interval` until interrupted.
-pub fn read(folder: &Path, args: &Reading, interval: Option<Time>, output: Output) -> anyhow::Result<()> {
+/// Reads once, or again after each `interval` until interrupted or until `timeout` has passed.
+pub fn read(
+    folder: &Path,
+    args: &Reading,
+    interval: Option<Time>,
+    timeout: Option<Time>,
+    output: Output,
+) -> anyhow::Result<()> {
     let socket = StateFolder::of(folder).socket();
     let has_daemon = !args.trace && console::ask(&socket, &Request::Ping, PATIENCE).is_ok();
     let mut direct = (!has_daemon).then(|| Direct::open(folder)).transpose()?;
-    let mut signals = Signals::catch()?;
+    let (mut signals, began) = (Signals::catch()?, Instant::now());
     loop {
         for name in &args.channels {
             let outcome = match &mut direct {
@@ -114,7 +120,8 @@ pub fn read(folder: &Path, args: &Reading, interval: Option<Time>, output: Outpu
                 })?,
             }
         }
-        if interval.is_none_or(|interval| signals.wait(interval.0)) {
+        let left = timeout.map_or(Duration::MAX, |timeout| timeout.0.saturating_sub(began.elapsed()));
+        if interval.is_none_or(|interval| signals.wait(interval.0.min(left)) || left <= interval.0) {
             return Ok(());
         }
     }

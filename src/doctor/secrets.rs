@@ -41,6 +41,9 @@ fn names(site: &Site) -> IndexSet<&Path> {
             broker.url.all().iter().any(|url| !["guest", ""].contains(&&*url.0.authority.userinfo.password));
         names.extend(has_password.then_some(Path::new(MAIN_FILE)));
     }
+    // Whoever knows a webhook's URL can post to it.
+    let has_hook = site.config.monitoring.webhooks.values().any(|hook| hook.url.is_some());
+    names.extend(has_hook.then_some(Path::new(MAIN_FILE)));
     for bus in site.rig.buses.values() {
         if let Endpoint::Mqtt { password_file, .. } = &bus.endpoint {
             names.extend(password_file.as_deref());

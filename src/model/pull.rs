@@ -55,15 +55,16 @@ pub enum PullError {
     Cache { root: PathBuf, cause: io::Error },
 }
 
-/// Gets whatever the cache lacks, reporting progress on stderr.
+/// Gets whatever the cache lacks, and replaces a damaged runtime, reporting progress on stderr.
 pub fn pull(cache: &Cache, options: PullOptions) -> Result<Pulled, PullError> {
     // A complete cache is only read, so it may belong to another user.
-    if options.from.is_some() || options.runtime.is_some() || !cache.is_ready() {
+    let wants_runtime = || options.runtime.is_some() || runtime::verify(&cache.library()).is_err();
+    if options.from.is_some() || !cache.has_model() || wants_runtime() {
         if cache.is_shared() {
             crate::owner::write_for_all();
         }
         let _lock = lock(cache).map_err(unwritable(cache))?;
-        if options.runtime.is_some() || !cache.library().is_file() {
+        if wants_runtime() {
             eprintln!("Installing ONNX Runtime {}", runtime::VERSION);
             in_scratch(cache, |scratch| {
                 Ok(runtime::install(options.runtime.as_deref(), scratch, &cache.own_library())?)
@@ -209,6 +210,15 @@ mod tests {
         fs::write(origin.model().join(WEIGHTS), weights).unwrap();
         assert!(import(&cache, &origin.model()).unwrap_err().to_string().contains("damaged"));
         Manifest::read(&cache.model()).unwrap().verify(&cache.model()).unwrap();
+    }
+
+    #[test]
+    fn a_cache_with_a_damaged_runtime_is_not_taken_for_complete() {
+        let (root, cache) = cache_with_model();
+        fs::write(cache.own_library(), "damaged").unwrap();
+        // This stops the pull at its first step, before any download.
+        fs::create_dir(root.path().join("pull.lock")).unwrap();
+        assert!(matches!(pull(&cache, PullOptions::default()), Err(PullError::Cache { .. })));
     }
 
     #[test]
