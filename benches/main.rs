@@ -25,18 +25,19 @@ mod usage;
 
 use std::process::{Command, ExitCode};
 
-use self::page::Row;
+use self::page::{Outcome, Row};
+use self::usage::Theft;
 
-const ALL: [Benchmark; 13] = [
+static ALL: [Benchmark; 13] = [
+    soak::BENCHMARK,
+    trips::IDLE,
+    trips::LOADED,
+    footprint::BENCHMARK,
+    polling::BENCHMARK,
     accept::BENCHMARK,
     step::BENCHMARK,
     abort::BENCHMARK,
     fleet::BENCHMARK,
-    footprint::BENCHMARK,
-    trips::IDLE,
-    trips::LOADED,
-    soak::BENCHMARK,
-    polling::BENCHMARK,
     backlog::BENCHMARK,
     retention::BENCHMARK,
     plot::BENCHMARK,
@@ -66,15 +67,16 @@ fn main() -> ExitCode {
     let (flags, names): (Vec<_>, Vec<_>) = std::env::args().skip(1).partition(|word| word.starts_with("--"));
     let length = if flags.iter().any(|flag| flag == "--brief") { Length::Brief } else { Length::Full };
     if let Some(unknown) = names.iter().find(|name| ALL.iter().all(|benchmark| benchmark.name != **name)) {
-        eprintln!("there is no benchmark `{unknown}`; give any of: {}", ALL.map(|it| it.name).join(", "));
+        eprintln!("there is no benchmark `{unknown}`; give any of: {}", ALL.each_ref().map(|it| it.name).join(", "));
         return ExitCode::FAILURE;
     }
     let chosen = ALL.iter().filter(|benchmark| names.is_empty() || names.iter().any(|name| name == benchmark.name));
     let results = chosen.map(|benchmark| {
         eprintln!("Running {}", benchmark.name);
-        let rows = (benchmark.run)(length);
-        rows.iter().for_each(|row| eprintln!("{row}"));
-        (benchmark, rows)
+        let theft = Theft::watch();
+        let outcome = Outcome { benchmark, rows: (benchmark.run)(length), stolen: theft.share() };
+        eprint!("{outcome}");
+        outcome
     });
     print!("{}", page::write(&results.collect::<Vec<_>>(), length));
     ExitCode::SUCCESS

@@ -28,9 +28,22 @@ impl Row {
     }
 }
 
-impl fmt::Display for Row {
+pub struct Outcome {
+    pub benchmark: &'static Benchmark,
+    pub rows: Vec<Row>,
+    /// The share of the cores' time that a virtual machine's host took meanwhile.
+    pub stolen: f64,
+}
+
+/// Its lines of the table.
+impl fmt::Display for Outcome {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "| {} | {} | {} | {} |", self.measure, self.figure, self.beside, self.target)
+        let mut heads =
+            [(format!("[{0}](#{0})", self.benchmark.name), format!("{:.0} %", 100.0 * self.stolen))].into_iter();
+        self.rows.iter().try_for_each(|Row { measure, figure, beside, target }| {
+            let (name, stolen) = heads.next().unwrap_or_default();
+            writeln!(f, "| {name} | {measure} | {figure} | {beside} | {target} | {stolen} |")
+        })
     }
 }
 
@@ -69,24 +82,21 @@ pub fn short(value: f64) -> String {
     format!("{value:.*}", usize::from(value < 100.0) + usize::from(value < 10.0))
 }
 
-pub fn write(results: &[(&Benchmark, Vec<Row>)], length: Length) -> String {
+pub fn write(outcomes: &[Outcome], length: Length) -> String {
     let mut page = format!(
         "# Performance\n\n\
-         `scripts/bench` prints this page, in about an hour. `scripts/bench NAME…` runs some of it.\n\n\
+         `scripts/bench` prints this page, in about 80 minutes. `scripts/bench NAME…` runs some of it.\n\n\
          The figures are from a release build on {}, against simulated instruments and a private RabbitMQ on the same\n\
-         machine. Each peer is measured in the same run. Three times in a cell are the median, the p99 and the worst.\n{}\n\
-         | Name | Measure | labharness | Beside | Target |\n|---|---|--:|--:|---|\n",
+         machine. Each peer is measured in the same run. Three times in a cell are the median, the p99 and the worst.\n\
+         *Stolen* is the share of the cores' time that the machine's host took meanwhile. It lengthens every wait for another\n\
+         thread, so even a few percent show in a p99.\n{}\n\
+         | Name | Measure | labharness | Beside | Target | Stolen |\n|---|---|--:|--:|---|--:|\n",
         hardware(),
         length.pick("", "\n**This was a brief run, to which the methods' counts and times don't apply.**\n"),
     );
-    for (benchmark, rows) in results {
-        for (index, row) in rows.iter().enumerate() {
-            let name = if index == 0 { format!("[{0}](#{0}) ", benchmark.name) } else { String::new() };
-            writeln!(page, "| {name}{row}").unwrap();
-        }
-    }
+    page.extend(outcomes.iter().map(Outcome::to_string));
     page += "\n## Methods\n";
-    for (benchmark, _) in results {
+    for Outcome { benchmark, .. } in outcomes {
         write!(page, "\n### {}\n\n{}\n", benchmark.name, benchmark.method).unwrap();
     }
     page

@@ -1,5 +1,7 @@
 //! Times the steps of a long plan, on an instrument that takes no time itself.
 
+use std::time::Duration;
+
 use jiff::Timestamp;
 use serde::Deserialize;
 
@@ -14,7 +16,7 @@ pub const BENCHMARK: Benchmark = Benchmark {
 A plan of 1,000 steps runs on a simulated instrument on loopback that answers at once. Each step is checkpointed with an fsync before the
 next, and announced to the caller. The figure is the session's length on the box's clock, for each step, and the median of five
 plans. Meanwhile events go to the broker, which the steps never wait for. A scan alternates a write, which is checked, read back and audited, with a read. Bluesky's RunEngine, which stores
-and sends nothing, runs `count` and `scan` on ophyd's simulated devices.",
+and sends nothing, runs `count` and `scan` on ophyd's simulated devices. The two take turns.",
     run,
 };
 
@@ -28,35 +30,40 @@ struct Peer {
 fn run(length: Length) -> Vec<Row> {
     let (steps, plans) = length.pick((1000, 5), (100, 1));
     let vhost = Vhost::new();
-    let site = meter::start(&vhost, "box", &["alpha".into()]);
+    let _site = meter::start(&vhost, "box", &["alpha".into()]);
     let reads = meter::task(vec![meter::read(); steps]);
     let scan = meter::task((0..steps / 2).flat_map(|point| [meter::set(1 + point % 9), meter::read()]));
-    let [read_ms, scan_ms] = [reads, scan].map(|task| {
-        block_on(async {
-            let (mut caller, mut times) = (Client::caller(&vhost, "alpha").await, Vec::new());
-            for _ in 0..plans {
-                caller.submit("box", &task).await;
-                let (accepted, closed) = (caller.acceptance().await, caller.see_through().await);
-                let [began, ended] = [accepted, closed].map(|it| Timestamp::deserialize(&it["timestamp"]).unwrap());
-                times.push(ended.duration_since(began).unsigned_abs() / steps as u32);
-            }
-            Spread::of(times).median()
-        })
+    let step_ms = async |caller: &mut Client, task| {
+        caller.submit("box", task).await;
+        let (accepted, closed) = (caller.acceptance().await, caller.see_through().await);
+        let [began, ended] = [accepted, closed].map(|it| Timestamp::deserialize(&it["timestamp"]).unwrap());
+        ended.duration_since(began).as_millis_f64() / steps as f64
+    };
+    let rounds: Vec<[f64; 4]> = block_on(async {
+        let (mut caller, mut rounds) = (Client::caller(&vhost, "alpha").await, Vec::new());
+        for _ in 0..plans {
+            let (read_ms, scan_ms) = (step_ms(&mut caller, &reads).await, step_ms(&mut caller, &scan).await);
+            let Peer { count_ms, scan_ms: their_scan_ms } = bluesky(steps);
+            rounds.push([read_ms, 2.0 * scan_ms, count_ms, their_scan_ms]);
+        }
+        rounds
     });
-    drop(site);
-    let peer: Peer = figures_of(script("scripts/venv").env("REQUIREMENTS", "benches/step/requirements.txt").args([
-        "python",
-        "benches/step/run_engine.py",
-        &steps.to_string(),
-        &plans.to_string(),
-    ]));
+    let [read_ms, scan_ms, count_ms, their_scan_ms] = std::array::from_fn(|column| {
+        Spread::of(rounds.iter().map(|round| Duration::from_secs_f64(round[column] / 1000.0))).median()
+    });
     let row = |measure, ours: f64, (name, theirs): (&str, f64)| {
         Row::new(measure, format!("{} ms", short(ours)))
             .beside(name, format!("{} ms", short(theirs)))
             .target(format!("{:.2} times, of at most 0.5", ours / theirs), ours <= theirs / 2.0)
     };
     vec![
-        row("A durable step that reads", read_ms, ("Bluesky's `count`", peer.count_ms)),
-        row("Two that write and then read", 2.0 * scan_ms, ("Bluesky's `scan`", peer.scan_ms)),
+        row("A durable step that reads", read_ms, ("Bluesky's `count`", count_ms)),
+        row("Two that write and then read", scan_ms, ("Bluesky's `scan`", their_scan_ms)),
     ]
+}
+
+fn bluesky(points: usize) -> Peer {
+    let mut python = script("scripts/venv");
+    python.env("REQUIREMENTS", "benches/step/requirements.txt");
+    figures_of(python.args(["python", "benches/step/run_engine.py", &points.to_string()]))
 }
