@@ -140,6 +140,7 @@ fn probe_names_what_is_on_a_port_and_changes_nothing() {
 fn a_write_by_hand_passes_the_guard_is_traced_and_audited_and_is_undone() {
     let mut site = Site::simulated(1, &[]);
     site.start_simulators();
+    assert!(site.ok(&["watch", "furnace.temperature", "--every", "1 h", "--timeout", "1 s"]).contains("°C"));
     let trace = site.command(&["read", "furnace.temperature", "--trace"]).output().unwrap().stderr;
     assert!(
         String::from_utf8(trace)

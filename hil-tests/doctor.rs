@@ -149,6 +149,10 @@ fn secrets_and_ports_are_judged_for_the_owner_of_the_state() {
     Findings::of(&site).has("secrets data.key", "ok", "600");
     fs::set_permissions(site.path("data.key"), Permissions::from_mode(0o604)).unwrap();
     paste(&Findings::of(&site).has("secrets data.key", "failure", "any user"));
+    let hook = "[monitoring.webhooks.chat]\nurl = 'http://127.0.0.1:9/token'\n";
+    site.configure(hook);
+    Findings::of(&site).has("secrets labharness.toml", "failure", "any user");
+    site.edit("labharness.toml", hook, "");
     site.configure("[broker]\nurl = 'amqp://box:hunter2@127.0.0.1/lab'\nca_file = 'none'\n");
     let findings = Findings::of(&site);
     findings.has("secrets data.key", "ok", "600");

@@ -16,6 +16,7 @@ mod device;
 mod error;
 mod faults;
 mod furnace_rig;
+mod heat;
 #[cfg(test)]
 mod host;
 mod iv_rig;

@@ -2,6 +2,7 @@
 
 use prometheus::{GaugeVec, IntCounter, Opts, Registry, Result, TextEncoder};
 use serde::Serialize;
+use strum::VariantArray;
 
 use super::alarms::Kind;
 use super::picture::{Office, Picture};
@@ -58,7 +59,7 @@ impl Page {
                 picture.alarms.iter().filter(|it| (it.kind, it.acknowledged_by.is_some()) == (kind, is_acknowledged));
             ([word(kind), is_acknowledged.to_string()], alarms.count() as f64)
         };
-        let counts = Kind::ALL.into_iter().flat_map(|kind| [count(kind, false), count(kind, true)]);
+        let counts = Kind::VARIANTS.iter().flat_map(|&kind| [count(kind, false), count(kind, true)]);
         self.gauges("alarms", "Open alarms.", ["kind", "acknowledged"], counts)
     }
 

@@ -11,7 +11,7 @@ mod tube;
 use fastrand::Rng;
 
 use film::{Film, Precursor};
-use furnace::{Furnace, Thermocouple};
+use furnace::Thermocouple;
 use tube::Tube;
 
 use super::device::Device;
@@ -22,6 +22,7 @@ use super::device::pfeiffer::{self, Pfeiffer};
 use super::device::relay_board::RelayBoard;
 use super::device::spectrometer::Spectrometer;
 use super::faults::Faults;
+use super::heat::ThermalMass;
 use super::line::{Cable, Framing};
 use super::panel::Panel;
 use super::rig::{Measure, Rig};
@@ -68,7 +69,7 @@ pub struct FurnaceRig {
     analog: AnalogInput<4>,
     spectrometer: Spectrometer,
 
-    furnace: Furnace,
+    furnace: ThermalMass,
     control_thermocouple: Thermocouple,
     tube_thermocouple: Thermocouple,
     tube: Tube,
@@ -81,14 +82,14 @@ pub struct FurnaceRig {
 impl FurnaceRig {
     pub fn new(seeds: &mut Rng) -> Self {
         Self {
-            controller: Eurotherm::new("furnace", 1, furnace::TUNING, seeds.fork()),
+            controller: Eurotherm::new("furnace", 1, furnace::BUILD.tuning(), seeds.fork()),
             argon: Alicat::new("argon", 'A', alicat::ARGON, 500.0, seeds.fork()),
             hydrogen: Alicat::new("hydrogen", 'B', alicat::HYDROGEN, 100.0, seeds.fork()),
             gauge: Pfeiffer::new("gauge", seeds.fork()),
             relays: RelayBoard::new(1, RELAY_NAMES, INPUT_NAMES),
             analog: AnalogInput::new(1, TRANSMITTERS, seeds.fork()),
             spectrometer: Spectrometer::new(seeds.fork()),
-            furnace: Furnace::cold(),
+            furnace: ThermalMass::cold(furnace::BUILD),
             control_thermocouple: Thermocouple::cold(CONTROL_THERMOCOUPLE_LAG_S),
             tube_thermocouple: Thermocouple::cold(TUBE_THERMOCOUPLE_LAG_S),
             tube: Tube::vented(),

@@ -1,13 +1,10 @@
 //! The `wet-bench` rig: a bath, a hotplate, and a syringe pump that doses into a vessel on a balance.
 
 mod fault;
-mod plate;
 #[cfg(test)]
 mod tests;
 
 use fastrand::Rng;
-
-use plate::Plate;
 
 use super::device::Device;
 use super::device::analog_input::AnalogInput;
@@ -17,6 +14,7 @@ use super::device::mettler::Mettler;
 use super::device::new_era::NewEra;
 use super::device::relay_board::RelayBoard;
 use super::faults::Faults;
+use super::heat::{AMBIENT_C, Build, ThermalMass};
 use super::line::{Cable, Framing};
 use super::panel::Panel;
 use super::rig::{Measure, Rig};
@@ -39,7 +37,7 @@ const HEATER_ENERGISED: usize = 2;
 
 const TRANSMITTERS: [(&str, f64); 1] = [("surface.temperature", 400.0)];
 
-const AMBIENT_C: f64 = 22.0;
+const HOTPLATE: Build = Build { full_power_c: 420.0, time_constant_s: 480.0, element_lag_s: 3.0 };
 const SURFACE_SENSOR_LAG_S: f64 = 2.0;
 const VESSEL_G: f64 = 52.3;
 const WATER_G_PER_ML: f64 = 0.998;
@@ -54,7 +52,7 @@ pub struct WetRig {
     relays: RelayBoard,
     analog: AnalogInput<1>,
 
-    plate: Plate,
+    plate: ThermalMass,
     surface_sensor_c: f64,
     dispensed_ml: f64,
     liquid_g_per_ml: f64,
@@ -64,12 +62,12 @@ impl WetRig {
     pub fn new(seeds: &mut Rng) -> Self {
         Self {
             bath: Julabo::new("bath", AMBIENT_C, seeds.fork()),
-            hotplate: Ika::new("plate", "stirrer", plate::TUNING, seeds.fork()),
+            hotplate: Ika::new("plate", "stirrer", HOTPLATE.tuning(), seeds.fork()),
             pump: NewEra::new("pump", 0),
             balance: Mettler::new("balance", VESSEL_G, seeds.fork()),
             relays: RelayBoard::new(1, RELAY_NAMES, INPUT_NAMES),
             analog: AnalogInput::new(1, TRANSMITTERS, seeds.fork()),
-            plate: Plate::cold(),
+            plate: ThermalMass::cold(HOTPLATE),
             surface_sensor_c: AMBIENT_C,
             dispensed_ml: 0.0,
             liquid_g_per_ml: WATER_G_PER_ML,

@@ -21,7 +21,7 @@ use serde::{Deserialize, Serialize};
 /// Alarms whose causes have gone, and that nobody has acknowledged. Past this, the oldest clears.
 const MAX_UNSEEN: usize = 20;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, strum::VariantArray)]
 #[serde(rename_all = "snake_case")]
 pub enum Kind {
     Trip,
@@ -41,26 +41,6 @@ pub enum Kind {
 }
 
 impl Kind {
-    pub const ALL: [Self; 14] = {
-        use Kind::*;
-        [
-            Trip,
-            Approval,
-            Operator,
-            Stalled,
-            Guard,
-            Store,
-            Broker,
-            Instrument,
-            Locked,
-            Disk,
-            DamagedStore,
-            Monitoring,
-            Restart,
-            Test,
-        ]
-    };
-
     fn must_be_seen(self) -> bool {
         matches!(self, Self::Trip | Self::Restart | Self::Test)
     }
