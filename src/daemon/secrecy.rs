@@ -18,14 +18,14 @@ impl Secrecy {
         self.until = Some(now + LINGERS);
     }
 
-    /// Whether they are. Ask every few seconds at least, so that it sees the whole of a task and its cool-down.
+    /// Whether they are. Ask every few seconds, so that the two minutes count from the cool-down's end.
     pub fn review(&mut self, has_secret_task: bool, rig: Activity, now: Instant) -> bool {
-        let is_secret = has_secret_task || self.until.is_some_and(|until| now < until);
         // A furnace that is cooling still tells how hot it was.
-        if has_secret_task || is_secret && rig != Activity::Watching {
+        if has_secret_task || self.until.is_some() && rig != Activity::Watching {
             self.renew(now);
         }
-        is_secret
+        self.until.take_if(|until| *until <= now);
+        self.until.is_some()
     }
 }
 
@@ -41,10 +41,10 @@ mod tests {
             (0, false, cooling, false),
             (10, true, at_rest, true),
             (100, false, cooling, true),
-            (200, false, cooling, true),
-            (319, false, at_rest, true),
-            (320, false, at_rest, false),
-            (330, false, cooling, false),
+            (900, false, cooling, true),
+            (1019, false, at_rest, true),
+            (1020, false, at_rest, false),
+            (1030, false, cooling, false),
         ] {
             let now = began + Duration::from_secs(second);
             assert_eq!(secrecy.review(has_secret_task, rig, now), is_secret, "at {second} s");
