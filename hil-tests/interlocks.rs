@@ -20,6 +20,9 @@ fn over_temperature_latches_across_a_restart_until_it_clears_and_is_reset() {
     lab.site.until_safe();
     lab.assert_tripped(&session, "furnace_too_hot");
     let record = lab.site.json(&["safety", "trip"]);
+    let name = std::fs::read_dir(lab.site.path("state/trips")).unwrap().next().unwrap().unwrap().file_name();
+    let mut by_path = lab.site.command(&["safety", "trip", &format!("trips/{}", name.display())]);
+    assert!(output_of(by_path.current_dir(lab.site.path("state"))).contains("gas_detector.level"));
     let (cause, before) = (&record["first_cause"], record["readings"]["furnace.temperature"].as_array().unwrap());
     assert!(
         cause["reading"] == 1100.0 && cause["age_ms"].is_u64() && cause["limit"].as_str().unwrap().contains("1050 °C"),

@@ -53,7 +53,7 @@ pub fn trip(folder: &Path, name: Option<&str>, output: Output) -> anyhow::Result
             let ends = readings.as_array().into_iter().flat_map(|all| [all.first(), all.last()]).flatten();
             [channel.clone()]
                 .into_iter()
-                .chain(ends.map(|reading| format!("{} at {} s", reading[1], reading[0])))
+                .chain(ends.map(|reading| format!("{} at {} s", rounded(&reading[1]), reading[0])))
                 .collect()
         };
         let rows: Vec<_> = record["readings"].as_object().into_iter().flatten().map(row).collect();
@@ -65,6 +65,11 @@ pub fn trip(folder: &Path, name: Option<&str>, output: Output) -> anyhow::Result
             table(&rows)
         )
     })
+}
+
+/// Without the digits that a unit's conversion leaves behind.
+fn rounded(value: &serde_json::Value) -> String {
+    value.as_f64().map_or_else(|| value.to_string(), |number| (number as f32).to_string())
 }
 
 /// One without a key, for a user who may not read the site's.

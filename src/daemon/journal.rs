@@ -75,12 +75,12 @@ impl Journal {
     }
 }
 
-/// The trip record of this name, or else the newest, with its readings decrypted if need be.
+/// The trip record of this name or path, or else the newest, with its readings decrypted if need be.
 pub fn trip_record(state: &StateFolder, name: Option<&str>, sealer: &Sealer) -> anyhow::Result<Value> {
     let folder = state.trips();
     let newest = || files::list(&folder).ok()?.into_iter().rfind(|path| path.extension() == Some("json".as_ref()));
     let path = name
-        .map(|name| folder.join(name))
+        .map(|name| if name.contains('/') { PathBuf::from(name) } else { folder.join(name) })
         .or_else(newest)
         .with_context(|| format!("there is no trip record in {}", folder.display()))?;
     let mut record: Value =
