@@ -109,6 +109,13 @@ impl Cursor {
         Ok(is_in_band)
     }
 
+    /// How an output misses its band, on readings taken since the present operation was reached.
+    pub fn misses_band(&mut self, output: &str, standing: &Standing, bench: Bench) -> Option<String> {
+        let reached = *self.reached.get_or_insert(bench.now);
+        let reading = &|channel: &str| (bench.reading)(channel).filter(|sample| sample.at >= reached);
+        standing.out_of_band(output, Bench { reading, ..bench })
+    }
+
     /// Whether the condition holds on readings taken since it was reached.
     pub fn sees(&mut self, condition: &Condition, bench: Bench) -> Result<bool, String> {
         let reached = *self.reached.get_or_insert(bench.now);

@@ -122,7 +122,8 @@ impl Run {
                 OpKind::Fail { message } => return Err(message.clone()),
                 OpKind::Settle { channel, within_s } => {
                     self.note_approach(lane, channel, program, bench);
-                    let miss = self.standing(program, site).out_of_band(channel, bench);
+                    let standing = self.standing(program, site);
+                    let miss = self.lanes_mut()[lane].misses_band(channel, &standing, bench);
                     self.lanes()[lane].has_come(miss, site, *within_s)?
                 }
                 OpKind::WaitUntil { condition, within_s } => {

@@ -268,6 +268,16 @@ fn a_reading_from_before_the_write_decides_nothing() {
     }
 }
 
+#[test]
+fn a_reading_from_before_the_write_settles_nothing() {
+    let mut rig =
+        Rig::trial("{ set = 'argon.setpoint', to = 'flow' }, { settle = 'argon.setpoint', within = '1 min' }");
+    rig.lag = 2 * SECOND;
+    rig.expect(0, "argon.setpoint=30");
+    rig.expect(1, "");
+    rig.expect(1, "end");
+}
+
 const SIDE_BY_SIDE: &str = "{ parallel = [
         [{ read = 'gauge.pressure', as = 'p' }, { set = 'argon.setpoint', to = 'flow' }, { hold = '30 s' }],
         [{ set = 'pump.running', to = 'on' }, { hold = '10 s' }, { set = 'pump.running', to = 'off' }],
