@@ -17,7 +17,7 @@ pub const BENCHMARK: Benchmark = Benchmark {
     method: "\
 A caller sends the furnace rig a task of one explicit step, and times `task_accepted`. Once that task has closed, it sends the same
 to the peer, which appends it to a file, fsyncs once and replies through the same broker, with the same AMQP library. Each gets 300.
-The daemon waits for the disk four or five times: for the audit log, two or three times within sled, and for its own fsync of the store.",
+The daemon waits for the disk four times: for the audit log, twice within sled, and for its own fsync of the store.",
     run,
 };
 

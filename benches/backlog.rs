@@ -3,8 +3,9 @@
 use std::time::{Duration, Instant};
 
 use lapin::options::BasicPublishOptions;
-use lapin::{BasicProperties, Connection};
+use lapin::{BasicProperties, Channel, Connection};
 
+use crate::client::block_on;
 use crate::lab::broker::Vhost;
 use crate::lab::caller::{Caller, declare_queue};
 use crate::lab::*;
@@ -34,33 +35,13 @@ fn run(length: Length) -> Vec<Row> {
     run_tasks(&lab.site, &absent, tasks);
     let backlog = waiting();
 
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-    let connection = runtime.block_on(Connection::connect(&lab.vhost.url("beta"), Default::default())).unwrap();
-    let channel = runtime.block_on(connection.create_channel()).unwrap();
-    runtime.block_on(declare_queue(&channel, "beta", false)).unwrap();
+    block_on(async { declare_queue(&connect(&lab.vhost).await.1, "beta", false).await.unwrap() });
     let began = Instant::now();
     while waiting() > 0 {
         std::thread::sleep(Duration::from_millis(500));
     }
     let (drained, peak_mb) = (backlog as f64 / began.elapsed().as_secs_f64(), peak_mb(daemon));
-
-    let rate = runtime.block_on(async {
-        channel.queue_purge("hcp.evt.beta".into(), Default::default()).await.unwrap();
-        channel.confirm_select(Default::default()).await.unwrap();
-        let (began, mandatory) = (Instant::now(), BasicPublishOptions { mandatory: true, ..Default::default() });
-        for _ in 0..backlog {
-            let persistent = BasicProperties::default().with_delivery_mode(2);
-            let sent = channel.basic_publish(
-                "hcp.events".into(),
-                "beta.bare".into(),
-                mandatory,
-                &[b'x'; MESSAGE_BYTES],
-                persistent,
-            );
-            assert!(sent.await.unwrap().await.unwrap().is_ack());
-        }
-        backlog as f64 / began.elapsed().as_secs_f64()
-    });
+    let rate = block_on(bare_rate(&lab.vhost, backlog));
     let mut rows = vec![
         Row::new(format!("Events drained a second, of {backlog}"), format!("{drained:.0}"))
             .beside("a bare publisher", format!("{rate:.0}")),
@@ -68,4 +49,25 @@ fn run(length: Length) -> Vec<Row> {
     ];
     rows.extend(restart::measure(lab, length.pick(10, 2)));
     rows
+}
+
+/// It must not outlast its `block_on`, outside which nothing sends its heartbeats.
+async fn connect(vhost: &Vhost) -> (Connection, Channel) {
+    let connection = Connection::connect(&vhost.url("beta"), Default::default()).await.unwrap();
+    let channel = connection.create_channel().await.unwrap();
+    (connection, channel)
+}
+
+/// The peer's messages a second.
+async fn bare_rate(vhost: &Vhost, count: u64) -> f64 {
+    let (_connection, channel) = connect(vhost).await;
+    channel.queue_purge("hcp.evt.beta".into(), Default::default()).await.unwrap();
+    channel.confirm_select(Default::default()).await.unwrap();
+    let (began, mandatory) = (Instant::now(), BasicPublishOptions { mandatory: true, ..Default::default() });
+    for _ in 0..count {
+        let (body, persistent) = (&[b'x'; MESSAGE_BYTES], BasicProperties::default().with_delivery_mode(2));
+        let sent = channel.basic_publish("hcp.events".into(), "beta.bare".into(), mandatory, body, persistent);
+        assert!(sent.await.unwrap().await.unwrap().is_ack());
+    }
+    count as f64 / began.elapsed().as_secs_f64()
 }

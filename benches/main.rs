@@ -51,6 +51,18 @@ pub struct Benchmark {
     run: fn(Length) -> Vec<Row>,
 }
 
+impl Benchmark {
+    /// One that panics doesn't take the others' figures with it.
+    fn measure(&'static self, length: Length) -> Outcome {
+        eprintln!("Running {}", self.name);
+        let theft = Theft::watch();
+        let rows = std::panic::catch_unwind(|| (self.run)(length)).ok();
+        let outcome = Outcome { benchmark: self, rows, stolen: theft.share() };
+        eprint!("{outcome}");
+        outcome
+    }
+}
+
 #[derive(Clone, Copy)]
 pub enum Length {
     Full,
@@ -71,15 +83,9 @@ fn main() -> ExitCode {
         return ExitCode::FAILURE;
     }
     let chosen = ALL.iter().filter(|benchmark| names.is_empty() || names.iter().any(|name| name == benchmark.name));
-    let results = chosen.map(|benchmark| {
-        eprintln!("Running {}", benchmark.name);
-        let theft = Theft::watch();
-        let outcome = Outcome { benchmark, rows: (benchmark.run)(length), stolen: theft.share() };
-        eprint!("{outcome}");
-        outcome
-    });
-    print!("{}", page::write(&results.collect::<Vec<_>>(), length));
-    ExitCode::SUCCESS
+    let outcomes: Vec<_> = chosen.map(|benchmark| benchmark.measure(length)).collect();
+    print!("{}", page::write(&outcomes, length));
+    if outcomes.iter().all(|outcome| outcome.rows.is_some()) { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 
 /// A command that runs in the checkout.

@@ -30,7 +30,8 @@ impl Row {
 
 pub struct Outcome {
     pub benchmark: &'static Benchmark,
-    pub rows: Vec<Row>,
+    /// `None` if it failed.
+    pub rows: Option<Vec<Row>>,
     /// The share of the cores' time that a virtual machine's host took meanwhile.
     pub stolen: f64,
 }
@@ -40,7 +41,8 @@ impl fmt::Display for Outcome {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let mut heads =
             [(format!("[{0}](#{0})", self.benchmark.name), format!("{:.0} %", 100.0 * self.stolen))].into_iter();
-        self.rows.iter().try_for_each(|Row { measure, figure, beside, target }| {
+        let failure = [Row::new("**It failed to run**", "")];
+        self.rows.as_deref().unwrap_or(&failure).iter().try_for_each(|Row { measure, figure, beside, target }| {
             let (name, stolen) = heads.next().unwrap_or_default();
             writeln!(f, "| {name} | {measure} | {figure} | {beside} | {target} | {stolen} |")
         })

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::Deserialize;
+use tokio::task::spawn_blocking;
 
 use crate::client::{Client, block_on};
 use crate::lab::broker::Vhost;
@@ -43,7 +44,7 @@ fn run(length: Length) -> Vec<Row> {
         let (mut caller, mut rounds) = (Client::caller(&vhost, "alpha").await, Vec::new());
         for _ in 0..plans {
             let (read_ms, scan_ms) = (step_ms(&mut caller, &reads).await, step_ms(&mut caller, &scan).await);
-            let Peer { count_ms, scan_ms: their_scan_ms } = bluesky(steps);
+            let Peer { count_ms, scan_ms: their_scan_ms } = spawn_blocking(move || bluesky(steps)).await.unwrap();
             rounds.push([read_ms, 2.0 * scan_ms, count_ms, their_scan_ms]);
         }
         rounds
