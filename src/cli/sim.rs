@@ -66,7 +66,8 @@ pub fn run(site: &Path, command: Option<Command>, output: Output) -> anyhow::Res
                 _ => bail!("`{text}` isn't a value; give a number in the channel's unit, on, off or auto"),
             };
             ask(json!({"op": "set", "channel": channel, "value": value}))?;
-            output.done(&format!("{channel} now reads {text}"))
+            let now = if value == "auto" { "follows the simulation again".into() } else { format!("now reads {text}") };
+            output.done(&format!("{channel} {now}"))
         }
         Some(Command::Fault { name, value, off }) => {
             ask(json!({"op": "fault", "name": name, "on": !off, "value": value}))?;

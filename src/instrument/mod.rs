@@ -87,7 +87,7 @@ pub enum Report {
 pub enum Error {
     #[error("{0}; check the cable, the port's name and its permissions")]
     Port(String),
-    #[error("no reply in {0} ms; check its power, cable, address and baud rate")]
+    #[error("no reply in {0} ms; check its power, cable and address, and on a serial line its baud rate")]
     Silent(u128),
     #[error("{0}; check the line settings, and the cable for noise")]
     Garbled(String),
