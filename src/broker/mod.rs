@@ -53,8 +53,15 @@ pub enum Call {
     Delivered {
         keys: Vec<String>,
     },
-    /// How the link stands, in words for `status`: `connected`, or else what is wrong.
-    Status(String),
+    Status(LinkStatus),
+}
+
+#[derive(Clone, PartialEq)]
+pub struct LinkStatus {
+    /// Both connections are up, and the broker takes messages.
+    pub is_connected: bool,
+    /// `connected`, and whatever is wrong.
+    pub words: String,
 }
 
 pub struct Letter {

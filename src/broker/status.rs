@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::sync::mpsc::SyncSender;
 
-use super::{Call, Error, Office};
+use super::{Call, Error, LinkStatus, Office};
 use crate::hcp::PeerId;
 
 #[derive(Clone, Copy)]
@@ -40,17 +40,18 @@ struct Standing {
 
 impl Standing {
     /// `None` while there is nothing to say yet.
-    fn in_words(&self) -> Option<String> {
-        match &self.sides {
-            [Health::Down(cause), _] | [_, Health::Down(cause)] => Some(format!("down: {cause}")),
+    fn sum_up(&self) -> Option<LinkStatus> {
+        let words = match &self.sides {
+            [Health::Down(cause), _] | [_, Health::Down(cause)] => format!("down: {cause}"),
             [Health::Blocked(reason), _] | [_, Health::Blocked(reason)] => {
-                Some(format!("blocked: the broker is {reason}; messages are kept here until its alarm is cleared"))
+                format!("blocked: the broker is {reason}; messages are kept here until its alarm is cleared")
             }
             [Health::Up, Health::Up] => {
-                Some(self.hindrances.values().fold("connected".into(), |line, hindrance| line + "; " + hindrance))
+                self.hindrances.values().fold("connected".to_owned(), |line, hindrance| line + "; " + hindrance)
             }
-            _ => None,
-        }
+            _ => return None,
+        };
+        Some(LinkStatus { is_connected: self.sides == [Health::Up, Health::Up], words })
     }
 }
 
@@ -99,10 +100,10 @@ impl<'a> Board<'a> {
 
     fn change(&self, change: impl FnOnce(&mut Standing)) {
         let mut standing = self.standing.borrow_mut();
-        let before = standing.in_words();
+        let before = standing.sum_up();
         change(&mut standing);
-        if let Some(words) = standing.in_words().filter(|words| Some(words) != before.as_ref()) {
-            (self.office)(Call::Status(words));
+        if let Some(status) = standing.sum_up().filter(|status| Some(status) != before.as_ref()) {
+            (self.office)(Call::Status(status));
         }
     }
 }

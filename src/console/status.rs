@@ -46,6 +46,9 @@ pub struct Desk {
     pub sessions: Vec<View>,
     pub mode: Mode,
     pub broker: String,
+    /// `None` if the site has no broker.
+    #[serde(default)]
+    pub broker_connected: Option<bool>,
     /// How many messages the broker has yet to take, for each caller that has any.
     pub undelivered: BTreeMap<PeerId, u64>,
     pub storage: Storage,
@@ -56,13 +59,6 @@ pub struct Desk {
     pub had_secrets: bool,
     /// Why this part is empty, if it shouldn't be.
     pub problem: Option<String>,
-}
-
-impl Desk {
-    /// Whether `broker` in these words means that both connections are up.
-    pub fn says_connected(broker: &str) -> bool {
-        broker.starts_with("connected")
-    }
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]

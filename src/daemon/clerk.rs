@@ -54,6 +54,8 @@ pub struct Clerk {
     registry: Registry<Disk, Lab>,
     /// Once it is set, a reload has been agreed to, and no more work is done.
     handover: Arc<OnceLock<Handover>>,
+    /// A rewrite of the store that has failed isn't tried again until the next start.
+    can_rewrite: bool,
 }
 
 impl Clerk {
@@ -88,8 +90,7 @@ impl Clerk {
         let details = json!({"version": env!("CARGO_PKG_VERSION"), "store_set_aside": damage});
         registry.premises.journal.note("daemon_started", "daemon", None, details)?;
         registry.handle(Input::Tick(Duration::ZERO))?;
-        registry.premises.owes_a_rewrite = registry.must_rewrite()?;
-        Ok(Self { site, state, registry, handover })
+        Ok(Self { site, state, registry, handover, can_rewrite: true })
     }
 
     /// Notified after each post.
@@ -121,7 +122,7 @@ impl Clerk {
                     is_working = false;
                     was_asked.then_some(Input::Stop).into_iter().try_for_each(|input| self.registry.handle(input))?;
                 }
-                Some(Event::Exit(_done)) => return Ok(()),
+                Some(Event::Exit(_done)) => return Ok(self.registry.store.delete_delivered()?),
                 Some(event) if is_working => self.attend(event)?,
                 _ => {}
             }
@@ -142,8 +143,9 @@ impl Clerk {
         lab.clock.check();
         lab.space.check();
         lab.journal.audit.keep_within(self.site.config.storage.audit_size.0)?;
-        if self.registry.sessions.is_empty() && std::mem::take(&mut self.registry.premises.owes_a_rewrite) {
-            self.registry.rewrite(|| unheard.store(0, Ordering::Relaxed))?;
+        self.registry.store.delete_delivered()?;
+        if self.can_rewrite && self.registry.sessions.is_empty() {
+            self.can_rewrite = self.registry.rewrite_if_owed(|| unheard.store(0, Ordering::Relaxed))?;
         }
         self.registry.sweep(&self.site, elapsed)
     }
@@ -180,7 +182,7 @@ impl Clerk {
                 _ = letters.send(registry.mailroom.collect(&registry.store, &except)?)
             }
             Event::Broker(Call::Delivered { keys }) => registry.delivered(keys)?,
-            Event::Broker(Call::Status(status)) => registry.premises.broker_status = status,
+            Event::Broker(Call::Status(status)) => registry.premises.link = Some(status),
             Event::Local { body, by, listener } => {
                 registry.mailroom.listeners.push(listener);
                 let origin = Origin::Operator { name: by };
@@ -199,7 +201,8 @@ impl Clerk {
         Desk {
             sessions,
             mode: premises.mode(),
-            broker: premises.broker_status.clone(),
+            broker: premises.link.as_ref().map_or("none is configured", |link| &link.words).into(),
+            broker_connected: premises.link.as_ref().map(|link| link.is_connected),
             undelivered: store.backlogs().map(|(caller, count)| (caller.clone(), count)).collect(),
             dead_letters: mailroom.last_dead_letter.as_ref().map_or(0, |letter| letter.number),
             last_dead_letter: mailroom.last_dead_letter.clone(),

@@ -17,7 +17,7 @@ use super::registry::Premises;
 use super::retention::Files;
 use super::secrecy::Secrecy;
 use super::space::Space;
-use crate::console::Desk;
+use crate::broker::LinkStatus;
 use crate::guard::{self, Guard, Request, Trip};
 use crate::hcp::{Mode, PeerId};
 use crate::model::Cache;
@@ -45,10 +45,8 @@ pub struct Lab {
     pub journal: Journal,
     pub artifacts: Artifacts,
     pub secrecy: Secrecy,
-    /// The store's files hold something forgotten, and no rewrite has been tried since.
-    pub owes_a_rewrite: bool,
-    /// In words.
-    pub broker_status: String,
+    /// `None` if the site has no broker.
+    pub link: Option<LinkStatus>,
     pub guard: Guard,
     planner: Planner,
     toolbox: Toolbox,
@@ -65,8 +63,7 @@ impl Lab {
             envoy: Envoy::new(site.clone(), state.path("children"), sealer.clone(), events.clone()),
             artifacts: Artifacts { folder: state.sessions(), sealer },
             secrecy: Secrecy::default(),
-            owes_a_rewrite: false,
-            broker_status: if site.config.broker.is_some() { "connecting" } else { "none is configured" }.into(),
+            link: site.config.broker.as_ref().map(|_| LinkStatus { is_connected: false, words: "connecting".into() }),
             planner: planner::start(site.clone(), events.clone())?,
             toolbox: Toolbox::open(site.clone())?,
             site,
@@ -76,7 +73,7 @@ impl Lab {
     }
 
     pub fn mode(&self) -> Mode {
-        let is_offline = self.site.config.broker.is_some() && !Desk::says_connected(&self.broker_status);
+        let is_offline = self.link.as_ref().is_some_and(|link| !link.is_connected);
         let limits = [
             (!self.guard.snapshot().latched.is_empty(), Mode::ReadOnly),
             (!self.planner.has_model(), Mode::NoModel),

@@ -28,7 +28,8 @@ impl Store {
     pub(super) fn open_with(folder: &Path, sealer: Sealer, migrations: &[Migration]) -> Result<Self, Error> {
         // A draft is either unfinished, or an old store that a finished one has replaced.
         disk::remove_folder(&disk::draft_path(folder)).map_err(Error::at(folder))?;
-        let mut store = Self { medium: Disk::open(folder)?, sealer, lanes: Default::default() };
+        let mut store =
+            Self { medium: Disk::open(folder)?, sealer, lanes: Default::default(), spent: Batch::default() };
         let latest = 1 + migrations.len() as u32;
         let Some(found) = store.get::<u32>(FORMAT_KEY)? else {
             let mut batch = Batch::default();

@@ -71,6 +71,8 @@ pub struct Store<M = Disk> {
     sealer: Sealer,
     /// Each caller that may have mail waiting.
     lanes: BTreeMap<PeerId, Lane>,
+    /// Removes letters that have been delivered. It goes with the next commit, as sled waits for the disk for each batch.
+    spent: Batch,
 }
 
 /// Changes that are stored all together or not at all.
@@ -91,7 +93,7 @@ pub struct Record<T> {
 
 impl<M: Medium> Store<M> {
     pub fn on(medium: M, sealer: Sealer) -> Result<Self, Error> {
-        Ok(Self { lanes: outbox::find_lanes(&medium)?, medium, sealer })
+        Ok(Self { lanes: outbox::find_lanes(&medium)?, medium, sealer, spent: Batch::default() })
     }
 
     pub fn get<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>, Error> {
@@ -132,8 +134,12 @@ impl<M: Medium> Store<M> {
     }
 
     /// Returns once the batch would survive a power cut.
-    pub fn commit(&mut self, batch: Batch) -> Result<(), Error> {
-        if batch.0.is_empty() { Ok(()) } else { self.medium.apply(batch).and_then(|()| self.medium.sync()) }
+    pub fn commit(&mut self, mut batch: Batch) -> Result<(), Error> {
+        if batch.0.is_empty() {
+            return Ok(());
+        }
+        batch.0.append(&mut self.spent.0);
+        self.medium.apply(batch).and_then(|()| self.medium.sync())
     }
 
     /// For changes that a power cut may undo, until the next commit.

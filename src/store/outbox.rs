@@ -49,17 +49,22 @@ impl<M: Medium> Store<M> {
         self.medium.entries(&prefix(caller), &start).map(|entry| self.decode(entry?))
     }
 
-    /// Takes the oldest letters of a lane out. It needs no sync: after a power cut the caller gets them again.
+    /// Takes the oldest letters of a lane out. Until they are deleted, a crash has the caller get them again.
     pub fn delivered(&mut self, keys: Vec<String>) -> Result<(), Error> {
-        let (mut batch, mut callers) = (Batch::default(), BTreeSet::new());
+        let mut callers = BTreeSet::new();
         for key in keys {
             let (caller, number) = parse(&key)?;
             self.lanes.entry(caller.clone()).and_modify(|lane| lane.start = lane.start.max(number + 1));
             callers.insert(caller);
-            batch.remove(key);
+            self.spent.remove(key);
         }
-        self.jot(batch)?;
         callers.iter().try_for_each(|caller| self.pass_recalled(caller))
+    }
+
+    /// For when no commit has come to do it.
+    pub fn delete_delivered(&mut self) -> Result<(), Error> {
+        let spent = std::mem::take(&mut self.spent);
+        self.jot(spent)
     }
 
     /// Removes a session's letters unsent.

@@ -130,7 +130,7 @@ fn each_lane_keeps_its_order_across_a_restart() {
         post(&mut store, caller, number);
     }
     let oldest = store.letters(&"a".parse().unwrap()).next().unwrap().unwrap();
-    store.delivered(vec![oldest.key]).unwrap();
+    store.delivered(vec![oldest.key]).and_then(|()| store.delete_delivered()).unwrap();
     drop(store);
 
     let mut store = open(&folder, Sealer::default()).unwrap();
@@ -139,6 +139,23 @@ fn each_lane_keeps_its_order_across_a_restart() {
         json!([count, store.letters(caller).map(|it| it.unwrap().value.envelope.payload).collect::<Vec<_>>()])
     };
     assert_eq!(json!(store.backlogs().map(lane).collect::<Vec<_>>()), json!([[2, [4, 5]], [1, [2]], [1, [3]]]));
+}
+
+#[test]
+fn a_delivered_letter_is_deleted_by_the_next_commit() {
+    let (folder, caller) = (tempfile::tempdir().unwrap(), "a".parse::<PeerId>().unwrap());
+    let mut store = open(&folder, Sealer::default()).unwrap();
+    for number in 1..=2 {
+        let keys = store.letters(&caller).map(|letter| letter.unwrap().key).collect();
+        store.delivered(keys).unwrap();
+        let envelope = Envelope::new(uuid::Uuid::nil(), jiff::Timestamp::UNIX_EPOCH, None, "event", json!(number));
+        let mut batch = Batch::default();
+        store.post(&mut batch, &Message { caller: caller.clone(), envelope }, false).unwrap();
+        store.commit(batch).unwrap();
+    }
+    drop(store);
+    let store = open(&folder, Sealer::default()).unwrap();
+    assert_eq!(store.letters(&caller).map(|it| it.unwrap().value.envelope.payload).collect::<Vec<_>>(), [json!(2)]);
 }
 
 #[test]

@@ -79,7 +79,7 @@ pub fn store(asked: Option<Instant>, now: Instant) -> Option<Concern> {
 
 pub fn desk(site: &Site, desk: &Desk) -> Vec<Concern> {
     let mut concerns: Vec<_> = desk.sessions.iter().filter_map(|view| session(site, view)).collect();
-    if is_connected(site, desk) == Some(false) {
+    if desk.broker_connected == Some(false) {
         let message = "the broker is out of reach or blocked, so callers hear nothing; running tasks go on";
         concerns.push(Concern::new(Kind::Broker, "", message).after(site.config.monitoring.lost_after.0));
     }
@@ -101,11 +101,6 @@ pub fn desk(site: &Site, desk: &Desk) -> Vec<Concern> {
 pub fn part(site: &Site, part: &Standing) -> Option<Concern> {
     let message = format!("{} isn't working: {}", part.name, part.trouble()?);
     Some(Concern::new(Kind::Monitoring, &part.name, message).after(site.config.monitoring.lost_after.0))
-}
-
-/// `None` if the site has no broker.
-pub fn is_connected(site: &Site, desk: &Desk) -> Option<bool> {
-    site.config.broker.as_ref().map(|_| Desk::says_connected(&desk.broker))
 }
 
 fn session(site: &Site, view: &View) -> Option<Concern> {

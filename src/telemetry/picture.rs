@@ -9,7 +9,6 @@ use serde::Serialize;
 use uuid::Uuid;
 
 use super::alarms::Alarm;
-use super::concerns;
 use super::hearsay::Hearsay;
 use crate::console::Desk;
 use crate::guard::{Activity, Doubt, Snapshot};
@@ -95,18 +94,18 @@ impl Picture {
             readings_withheld: public.is_none(),
             readings: site.polled().into_iter().map(reading).collect(),
             alarms,
-            office: hearsay.present_desk(now).map(|desk| Office::new(site, desk)),
+            office: hearsay.present_desk(now).map(Office::new),
         }
     }
 }
 
 impl Office {
-    fn new(site: &Site, desk: &Desk) -> Self {
+    fn new(desk: &Desk) -> Self {
         let session =
             |view: &View| Session { session_id: view.session_id, state: view.state, waiting_for: view.waiting_for };
         Self {
             mode: desk.mode,
-            broker_connected: concerns::is_connected(site, desk),
+            broker_connected: desk.broker_connected,
             sessions: desk.sessions.iter().map(session).collect(),
             undelivered: desk.undelivered.clone(),
             free_bytes: desk.storage.free_bytes,
