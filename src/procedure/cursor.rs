@@ -74,9 +74,14 @@ impl Cursor {
 
     /// A reading taken since the present operation was reached. It asks for nothing while one may still come.
     pub fn await_reading(&mut self, channel: &str, bench: Bench) -> Option<f64> {
-        let value = bench.value_since(channel, *self.reached.get_or_insert(bench.now));
-        self.is_awaiting_reading = value.is_none() && self.waited < bench.site.profile.stale_after(channel);
-        value
+        self.is_awaiting_reading = self.expects_reading(channel, bench);
+        bench.value_since(channel, *self.reached.get_or_insert(bench.now))
+    }
+
+    /// Whether the first reading since the present operation was reached has yet to come, and isn't overdue.
+    fn expects_reading(&mut self, channel: &str, bench: Bench) -> bool {
+        let reached = *self.reached.get_or_insert(bench.now);
+        bench.value_since(channel, reached).is_none() && self.waited < bench.site.profile.stale_after(channel)
     }
 
     /// Fails once the guard has held it back for longer than any purge or warm-up.
@@ -109,15 +114,29 @@ impl Cursor {
         Ok(is_in_band)
     }
 
-    /// How an output misses its band, on readings taken since the present operation was reached.
-    pub fn misses_band(&mut self, output: &str, standing: &Standing, bench: Bench) -> Option<String> {
+    /// Whether an output is in its band, on a reading taken since the present operation was reached.
+    pub fn settles(&mut self, output: &str, standing: &Standing, bench: Bench, within_s: f64) -> Result<bool, String> {
         let reached = *self.reached.get_or_insert(bench.now);
         let reading = &|channel: &str| (bench.reading)(channel).filter(|sample| sample.at >= reached);
-        standing.out_of_band(output, Bench { reading, ..bench })
+        let miss = standing.out_of_band(output, Bench { reading, ..bench });
+        let sensor = bench.site.profile.outputs[output].measured_by.as_deref();
+        if miss.is_some() && sensor.is_some_and(|channel| self.expects_reading(channel, bench)) {
+            return Ok(false);
+        }
+        self.has_come(miss, bench.site, within_s)
+    }
+
+    /// Whether the condition has come to hold. However short the wait, each channel has its turn to be polled.
+    pub fn awaits(&mut self, condition: &Condition, bench: Bench, within_s: f64) -> Result<bool, String> {
+        let miss = (self.sees(condition, bench) != Ok(true)).then(|| format!("`{condition}` doesn't hold"));
+        if miss.is_some() && condition.expr.channels().any(|channel| self.expects_reading(channel, bench)) {
+            return Ok(false);
+        }
+        self.has_come(miss, bench.site, within_s)
     }
 
     /// Whether the condition holds on readings taken since it was reached.
-    pub fn sees(&mut self, condition: &Condition, bench: Bench) -> Result<bool, String> {
+    fn sees(&mut self, condition: &Condition, bench: Bench) -> Result<bool, String> {
         let reached = *self.reached.get_or_insert(bench.now);
         condition.holds(|channel| bench.value_since(channel, reached))
     }

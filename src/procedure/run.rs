@@ -123,14 +123,10 @@ impl Run {
                 OpKind::Settle { channel, within_s } => {
                     self.note_approach(lane, channel, program, bench);
                     let standing = self.standing(program, site);
-                    let miss = self.lanes_mut()[lane].misses_band(channel, &standing, bench);
-                    self.lanes()[lane].has_come(miss, site, *within_s)?
+                    self.lanes_mut()[lane].settles(channel, &standing, bench, *within_s)?
                 }
                 OpKind::WaitUntil { condition, within_s } => {
-                    let cursor = &mut self.lanes_mut()[lane];
-                    let miss =
-                        (cursor.sees(condition, bench) != Ok(true)).then(|| format!("`{condition}` doesn't hold"));
-                    cursor.has_come(miss, site, *within_s)?
+                    self.lanes_mut()[lane].awaits(condition, bench, *within_s)?
                 }
                 OpKind::Hold { duration_s } => {
                     let standing = self.standing(program, site);

@@ -278,6 +278,24 @@ fn a_reading_from_before_the_write_settles_nothing() {
     rig.expect(1, "end");
 }
 
+#[test]
+fn a_short_wait_lasts_until_a_slow_sensor_has_had_its_turn() {
+    for step in ["settle = 'argon.setpoint'", "wait_until = 'argon.flow > 29'"] {
+        let waiting = || {
+            let mut rig =
+                Rig::trial(&format!("{{ set = 'argon.setpoint', to = 'flow' }}, {{ {step}, within = '10 s' }}"));
+            rig.site.profile.stale_after.0 = 60 * SECOND;
+            rig.lag = 29 * SECOND;
+            rig.expect(0, "argon.setpoint=30");
+            rig.expect(20, "");
+            rig
+        };
+        waiting().expect(9, "end");
+        assert!(waiting().reads("argon.flow", 0.0).pass(9).unwrap_err().starts_with("after 10 s"));
+        assert!(waiting().reads("argon.flow", None).pass(40).unwrap_err().starts_with("after 10 s"));
+    }
+}
+
 const SIDE_BY_SIDE: &str = "{ parallel = [
         [{ read = 'gauge.pressure', as = 'p' }, { set = 'argon.setpoint', to = 'flow' }, { hold = '30 s' }],
         [{ set = 'pump.running', to = 'on' }, { hold = '10 s' }, { set = 'pump.running', to = 'off' }],
