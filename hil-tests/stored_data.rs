@@ -86,6 +86,19 @@ fn a_forgotten_session_leaves_no_byte_and_cannot_run_again() {
 }
 
 #[test]
+fn a_rewrite_that_failed_is_tried_again_at_the_next_deletion() {
+    let lab = Lab::start();
+    let [(_, first), (_, second)] = ["project nightjar", "project lapwing"].map(|words| finished(&lab, words));
+    let obstacle = lab.site.path("state/store.draft");
+    fs::write(&obstacle, "").unwrap();
+    lab.site.ok(&["forget", &first]);
+    until("the rewrite to fail", || lab.site.read("run.log").contains("wasn't rewritten").then_some(()));
+    fs::remove_file(obstacle).unwrap();
+    lab.site.ok(&["forget", &second]);
+    until("both to be gone", || (!lab.site.state_holds("nightjar") && !lab.site.state_holds("lapwing")).then_some(()));
+}
+
+#[test]
 fn a_damaged_store_is_set_aside_its_callers_are_told_and_nothing_runs_again() {
     let damages: [fn(&Path); 3] = [
         |store| fs::write(store.join("db"), vec![0x5a; 100_000]).unwrap(),

@@ -95,6 +95,7 @@ impl Registry<Disk, Lab> {
         self.store.put(&mut batch, MUST_REWRITE.into(), &true, false)?;
         self.store.commit(batch)?;
         archive.iter().try_for_each(|archive| self.store.pass_recalled(&archive.caller))?;
+        self.premises.rewrite_has_failed = false;
         Ok(Ok(format!("{session} is deleted. The store's files are rewritten without it once no task is live").into()))
     }
 
@@ -106,17 +107,18 @@ impl Registry<Disk, Lab> {
         Ok(self.store.page(after).map(|lines| json!(lines)).map_err(|fault| fault.to_string()))
     }
 
-    /// This takes as long as the store is large, so it is for when no task is live. False if it had to be given up.
-    pub fn rewrite_if_owed(&mut self, on_progress: impl Fn()) -> Result<bool, Error> {
-        if self.store.get::<bool>(MUST_REWRITE)?.is_none() {
-            return Ok(true);
+    /// This takes as long as the store is large, so it is for when no task is live.
+    pub fn rewrite_if_owed(&mut self, on_progress: impl Fn()) -> Result<(), Error> {
+        if self.premises.rewrite_has_failed || self.store.get::<bool>(MUST_REWRITE)?.is_none() {
+            return Ok(());
         }
         if let Err(fault) = self.store.rewrite(on_progress)? {
-            tracing::warn!("the store wasn't rewritten, and will be at the next start: {fault}");
-            return Ok(false);
+            tracing::warn!("the store wasn't rewritten, and will be at the next start or `forget`: {fault}");
+            self.premises.rewrite_has_failed = true;
+            return Ok(());
         }
         let mut batch = Batch::default();
         batch.remove(MUST_REWRITE.into());
-        self.store.commit(batch).map(|()| true)
+        self.store.commit(batch)
     }
 }

@@ -54,8 +54,6 @@ pub struct Clerk {
     registry: Registry<Disk, Lab>,
     /// Once it is set, a reload has been agreed to, and no more work is done.
     handover: Arc<OnceLock<Handover>>,
-    /// A rewrite of the store that has failed isn't tried again until the next start.
-    can_rewrite: bool,
 }
 
 impl Clerk {
@@ -90,7 +88,7 @@ impl Clerk {
         let details = json!({"version": env!("CARGO_PKG_VERSION"), "store_set_aside": damage});
         registry.premises.journal.note("daemon_started", "daemon", None, details)?;
         registry.handle(Input::Tick(Duration::ZERO))?;
-        Ok(Self { site, state, registry, handover, can_rewrite: true })
+        Ok(Self { site, state, registry, handover })
     }
 
     /// Notified after each post.
@@ -144,8 +142,8 @@ impl Clerk {
         lab.space.check();
         lab.journal.audit.keep_within(self.site.config.storage.audit_size.0)?;
         self.registry.store.delete_delivered()?;
-        if self.can_rewrite && self.registry.sessions.is_empty() {
-            self.can_rewrite = self.registry.rewrite_if_owed(|| unheard.store(0, Ordering::Relaxed))?;
+        if self.registry.sessions.is_empty() {
+            self.registry.rewrite_if_owed(|| unheard.store(0, Ordering::Relaxed))?;
         }
         self.registry.sweep(&self.site, elapsed)
     }

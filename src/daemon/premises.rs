@@ -47,6 +47,8 @@ pub struct Lab {
     pub secrecy: Secrecy,
     /// `None` if the site has no broker.
     pub link: Option<LinkStatus>,
+    /// A rewrite of the store that has failed isn't tried again until the next start, or the next deletion.
+    pub rewrite_has_failed: bool,
     pub guard: Guard,
     planner: Planner,
     toolbox: Toolbox,
@@ -64,6 +66,7 @@ impl Lab {
             artifacts: Artifacts { folder: state.sessions(), sealer },
             secrecy: Secrecy::default(),
             link: site.config.broker.as_ref().map(|_| LinkStatus { is_connected: false, words: "connecting".into() }),
+            rewrite_has_failed: false,
             planner: planner::start(site.clone(), events.clone())?,
             toolbox: Toolbox::open(site.clone())?,
             site,
