@@ -27,10 +27,10 @@ static NEXT_VHOST: AtomicUsize = AtomicUsize::new(0);
 /// An alarm blocks the whole broker, so the test that raises one runs alone.
 static USE: RwLock<()> = RwLock::new(());
 
-/// Below the range that the kernel hands out, so that it stays free while its node is down.
+/// Below the ranges that the kernel and `init` hand out, so that it stays free while its node is down.
 fn free_port() -> u16 {
     static NEXT: LazyLock<AtomicUsize> = LazyLock::new(|| fastrand::usize(..10_000).into());
-    let candidate = || 20_000 + (NEXT.fetch_add(1, Ordering::Relaxed) % 10_000) as u16;
+    let candidate = || 10_000 + (NEXT.fetch_add(1, Ordering::Relaxed) % 10_000) as u16;
     until("a free port", || Some(candidate()).filter(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok()))
 }
 
