@@ -87,6 +87,9 @@ fn a_dry_run_moves_nothing_a_terminal_gets_a_bar_and_files_arrive_whole() {
     let preview = desk.json(0, &["submit", "gas.json", "--dry-run"]);
     assert_eq!(preview["outcome"]["outputs"]["steps"].as_array().unwrap().len(), 3);
     assert!(!site.written("argon.setpoint").contains(&50.0));
+    assert_eq!(preview["dry_run"], true);
+    let listed = desk.command(&["tasks"]).output().unwrap().stdout;
+    assert!(String::from_utf8(listed).unwrap().contains("COMPLETED (dry run)"));
 
     let terminal = nix::pty::openpty(None, None).unwrap();
     let mut submit = desk.command(&["submit", "gas.json", "--id", "gas"]);
@@ -107,6 +110,7 @@ fn a_dry_run_moves_nothing_a_terminal_gets_a_bar_and_files_arrive_whole() {
     assert!(shown.contains('░') && shown.contains("labharness fetch gas"), "{shown}");
 
     let task = desk.json(0, &["watch", "gas"]);
+    assert_eq!(task["dry_run"], false);
     let (session, listed) = (task["session_id"].as_str().unwrap(), task["outcome"]["artifacts"].as_array().unwrap());
     let names: Vec<_> = listed.iter().map(|artifact| artifact["name"].as_str().unwrap()).collect();
     let paths: Vec<_> = names.iter().map(|name| format!("gas/{name}")).collect();

@@ -17,6 +17,8 @@ pub struct Status {
     pub callee: String,
     /// Unknown for an adopted session.
     pub capability: Option<String>,
+    /// Whether it was submitted from here as a dry run, which moves nothing.
+    pub dry_run: bool,
     /// When it was submitted or adopted.
     pub since: Timestamp,
     /// Unknown until the callee has named it.

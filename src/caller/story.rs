@@ -107,6 +107,7 @@ impl Story {
             handle: opening.handle.to_string(),
             callee: opening.callee.to_string(),
             capability: opening.command.as_ref().and_then(|it| it.payload["capability"].as_str()).map(Into::into),
+            dry_run: opening.command.as_ref().is_some_and(|it| it.payload["constraints"]["dry_run"] == true),
             since: opening.at,
             session_id: opening.handle.as_str().parse().ok().filter(|_| is_adopted),
             state: State::Pending,

@@ -63,7 +63,8 @@ pub async fn to_its_end(
     output: Output,
 ) -> anyhow::Result<()> {
     let screen = Screen::new(output, remark);
-    screen.line(&format!("Task {} at {}", task.handle(), task.callee()));
+    let caveat = if task.status()?.dry_run { ": a dry run, which moves nothing" } else { "" };
+    screen.line(&format!("Task {} at {}{caveat}", task.handle(), task.callee()));
     let followed = watchman.guard(show(line, &mut task, &screen, following.events)).await;
     screen.clear();
     let status = task.status()?;
@@ -77,7 +78,8 @@ pub async fn to_its_end(
     }
     if !outcome.artifacts.is_empty() {
         let names: Vec<_> = outcome.artifacts.iter().map(|artifact| inline(&artifact.name)).collect();
-        screen.line(&format!("Files: {}. To get them: labharness fetch {}", names.join(", "), task.handle()));
+        screen.line(&format!("Files: {}", names.join(", ")));
+        screen.line(&format!("With the same broker and caller, get them: labharness fetch {}", task.handle()));
     }
     let exit = match outcome.state {
         State::Completed => return Ok(()),

@@ -141,12 +141,13 @@ pub fn list(site: Option<&Path>, Listing { forget, remote }: Listing, output: Ou
 
 fn row(task: &Status) -> Vec<String> {
     let progress = task.percent.filter(|_| task.outcome.is_none()).map(|percent| format!(" {percent:.0}%"));
+    let caveat = if task.dry_run { " (dry run)" } else { "" };
     vec![
         task.handle.clone(),
         format!("{:.0}", task.since),
         task.callee.clone(),
         inline(task.capability.as_deref().unwrap_or("(adopted)")),
-        format!("{}{}", task.state, progress.unwrap_or_default()),
+        format!("{}{}{caveat}", task.state, progress.unwrap_or_default()),
         task.session_id.map(|session| format!("session {session}")).unwrap_or_default(),
     ]
 }
