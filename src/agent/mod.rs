@@ -155,7 +155,8 @@ impl Agent {
                 None => {
                     self.check_rested()?;
                     let answer = self.model.choose(question, due);
-                    let is_sound = matches!(answer, Ok(_) | Err(ClientError::TooLong { .. } | ClientError::Missing(_)));
+                    let is_sound =
+                        matches!(answer, Ok(_) | Err(ClientError::TooLong { .. } | ClientError::Missing { .. }));
                     has_answered = Some(is_sound);
                     answer?
                 }

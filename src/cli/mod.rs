@@ -193,7 +193,7 @@ enum Command {
     History(history::Args),
     /// Print a closed session's file, such as report.html, samples.csv or result.json
     Artifact { session: String, name: String },
-    /// Work a task's decisions out again from its rounds.json, moving nothing
+    /// Work a task's decisions out again from its planning.json or rounds.json, moving nothing
     Replay(replay::Args),
     /// Delete a closed session's request, result and files for good
     Forget { session: String },
@@ -270,9 +270,9 @@ fn run(Cli { site: chosen, command, .. }: Cli, output: Output) -> anyhow::Result
                 || crate::daemon::check::load_if_any(site).map(|site| site?.config.agent.model),
                 |it| Ok(Some(it)),
             )?;
-            let pulled =
-                model::pull(&Cache::from_env().with_model(model.as_ref()), model::PullOptions { from, runtime })?;
-            output.report(&pulled, || format!("{} is ready in {}", pulled.source, pulled.folder.display()))
+            let cache = Cache::from_env().with_model(model.as_ref());
+            let pulled = model::pull(&cache, model::PullOptions { from, runtime })?;
+            output.report(&pulled, || format!("{} is ready in {}", cache.model_name(), pulled.folder.display()))
         }
         Command::User(command) => user::run(site, command, output),
         Command::Tools => tools::run(site, output),

@@ -47,13 +47,19 @@ fn replan(folder: &Path, then: Planning, asks: bool, output: Output) -> anyhow::
     }
     let plan = agent.plan(&Menu::of(&site, capability), &then.intent, &then.inputs);
     let now = Planning::new(&then.capability, (&then.intent, &then.inputs), &plan, agent.take_trace());
+    let result = |planning: &Planning| {
+        let steps: Vec<_> = planning.steps.iter().map(|step| step.show(&site)).collect();
+        inline(&planning.refusal.clone().unwrap_or(steps.join("; ")))
+    };
     output.report(&now, || {
         let line = |it: &Decision| format!("{:3.0} %  {}{}\n", 100.0 * it.choice.confidence, it.after, it.chose.trim());
-        let result =
-            now.refusal.clone().unwrap_or(now.steps.iter().map(|it| it.show(&site)).collect::<Vec<_>>().join("; "));
-        now.decisions.iter().map(line).collect::<String>() + &inline(&result)
+        now.decisions.iter().map(line).collect::<String>() + &result(&now)
     })?;
-    ensure!(now.steps == then.steps, "this isn't what was planned then; the site, the model or labharness has changed");
+    ensure!(
+        now.steps == then.steps,
+        "the site, the model or labharness has changed, for then it was: {}",
+        result(&then)
+    );
     Ok(())
 }
 

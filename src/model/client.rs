@@ -14,8 +14,8 @@ const MAX_ANSWER_BYTES: u64 = 64 << 10;
 /// Why a question got no answer.
 #[derive(Debug, thiserror::Error)]
 pub enum ClientError {
-    #[error("there is no model in {}; run `labharness model pull`, or send explicit steps", .0.display())]
-    Missing(PathBuf),
+    #[error("there is no model in {}; run `labharness model pull --model {name}`, or send explicit steps", folder.display())]
+    Missing { name: String, folder: PathBuf },
     #[error("can't start the model's process: {0}; check that the box has memory free and /proc mounted")]
     Spawn(io::Error),
     #[error("the model didn't answer in time and was stopped; try again when the box is less busy")]
@@ -58,7 +58,7 @@ impl Client {
 
     fn start(&self) -> Result<Process, ClientError> {
         if !self.cache.is_ready() {
-            return Err(ClientError::Missing(self.cache.model()));
+            return Err(ClientError::Missing { name: self.cache.model_name().into(), folder: self.cache.model() });
         }
         Process::spawn(launch::command(&self.cache)).map_err(ClientError::Spawn)
     }
@@ -197,7 +197,8 @@ mod tests {
     fn after_a_death_the_next_question_starts_afresh() {
         let mut client = client("read -r question; exit 3");
         assert!(matches!(client.choose(&question(1), distant()), Err(ClientError::Died(_))));
-        assert!(client.choose(&question(1), distant()).unwrap_err().to_string().contains("labharness model pull"));
+        let remedy = format!("`labharness model pull --model {}`", client.cache.model_name());
+        assert!(client.choose(&question(1), distant()).unwrap_err().to_string().contains(&remedy));
     }
 
     #[test]
