@@ -125,10 +125,9 @@ impl Inbox<'_> {
                 self.settle(acker, Verdict::Drop).await?;
                 continue;
             };
-            let asker = update.in_reply_to().and_then(|id| self.board.questions().remove(id));
-            if let Some(asker) = asker {
+            if let Some(asker) = update.in_reply_to().and_then(|id| self.board.asker_of(id)) {
                 self.settle(acker, Verdict::Drop).await?;
-                let _ = asker.send(update.0.payload);
+                let _ = asker.try_send(update.0.payload);
             } else if update.is_a_passing_reply() {
                 self.strays.hold(&update, acker, Instant::now());
             } else {

@@ -235,7 +235,7 @@ impl Caller {
             self.board.listening(false).await?;
             self.board.send(&callee, &request).await.map_err(|failure| failure.error)?;
             let round = left.min(ASK_AGAIN_AFTER);
-            if let Ok(Ok(reply)) = timeout(round, &mut question.reply).await {
+            if let Ok(Some(reply)) = timeout(round, question.reply.recv()).await {
                 return Ok(reply);
             }
             left -= round;

@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use serde_json::Value;
-use tokio::sync::{Notify, mpsc, oneshot, watch};
+use tokio::sync::{Notify, mpsc, watch};
 use tokio::time::timeout;
 
 use super::courier::{self, Failure, Parcel};
@@ -49,7 +49,8 @@ pub struct Switchboard {
     pub settling: tokio::sync::Mutex<()>,
     pub parcels: mpsc::Sender<Parcel>,
     spool: Mutex<Spool>,
-    questions: Mutex<HashMap<String, oneshot::Sender<Value>>>,
+    /// Only its [`Question`] removes one, so it outlasts a connection that fails as the reply is taken in.
+    questions: Mutex<HashMap<String, mpsc::Sender<Value>>>,
     tended: Mutex<HashMap<Handle, Retry>>,
 }
 
@@ -65,7 +66,7 @@ impl Connections {
 
 /// A reply that is waited for, until this is dropped.
 pub struct Question<'a> {
-    pub reply: oneshot::Receiver<Value>,
+    pub reply: mpsc::Receiver<Value>,
     id: &'a str,
     board: &'a Switchboard,
 }
@@ -128,7 +129,7 @@ impl Switchboard {
         self.spool.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub fn questions(&self) -> MutexGuard<'_, HashMap<String, oneshot::Sender<Value>>> {
+    fn questions(&self) -> MutexGuard<'_, HashMap<String, mpsc::Sender<Value>>> {
         self.questions.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
@@ -161,9 +162,14 @@ impl Switchboard {
     }
 
     pub fn expect_reply<'a>(&'a self, id: &'a str) -> Question<'a> {
-        let (sender, reply) = oneshot::channel();
+        let (sender, reply) = mpsc::channel(1);
         self.questions().insert(id.into(), sender);
         Question { reply, id, board: self }
+    }
+
+    /// Where the reply to a request goes, if it is waited for.
+    pub fn asker_of(&self, id: &str) -> Option<mpsc::Sender<Value>> {
+        self.questions().get(id).cloned()
     }
 
     pub async fn send(&self, callee: &PeerId, command: &Envelope) -> Result<(), Failure> {
@@ -228,4 +234,26 @@ pub async fn off_thread<T: Send + 'static>(
     work: impl FnOnce() -> Result<T, Error> + Send + 'static,
 ) -> Result<T, Error> {
     tokio::task::spawn_blocking(work).await.unwrap_or_else(|_| Err(Error::closed()))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use crate::caller::{Caller, Settings};
+
+    #[test]
+    fn a_question_outlasts_a_reply_that_was_lost_with_its_connection() {
+        let (broker, folder) = (std::net::TcpListener::bind("127.0.0.1:0").unwrap(), tempfile::tempdir().unwrap());
+        let url = format!("amqp://alpha:secret@{}/lab", broker.local_addr().unwrap());
+        let caller = Caller::open_with(Settings::new(url, "alpha").state_folder(folder.path())).unwrap();
+        let mut question = caller.board.expect_reply("asked");
+
+        drop(caller.board.asker_of("asked").unwrap());
+        caller.board.asker_of("asked").unwrap().try_send(json!("again")).unwrap();
+        assert_eq!(question.reply.try_recv().unwrap(), "again");
+
+        drop(question);
+        assert!(caller.board.asker_of("asked").is_none());
+    }
 }
