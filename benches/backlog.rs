@@ -11,7 +11,7 @@ use crate::lab::caller::{Caller, declare_queue};
 use crate::lab::*;
 use crate::load::{NO_RATE_LIMIT, run_tasks};
 use crate::page::Row;
-use crate::usage::{peak_mb, resident_mb};
+use crate::usage::resident_mb;
 use crate::{Benchmark, Length, restart};
 
 pub const BENCHMARK: Benchmark = Benchmark {

@@ -9,7 +9,7 @@ use nix::unistd::Pid;
 use crate::lab::broker::Vhost;
 use crate::lab::*;
 use crate::page::Row;
-use crate::usage::{cpu_time, peak_mb};
+use crate::usage::cpu_time;
 use crate::{Benchmark, Length, script};
 
 pub const BENCHMARK: Benchmark = Benchmark {

@@ -16,6 +16,7 @@ mod page;
 mod planning;
 mod plot;
 mod polling;
+mod records;
 mod restart;
 mod retention;
 mod soak;
@@ -28,7 +29,7 @@ use std::process::{Command, ExitCode};
 use self::page::{Outcome, Row};
 use self::usage::Theft;
 
-static ALL: [Benchmark; 13] = [
+static ALL: [Benchmark; 14] = [
     soak::BENCHMARK,
     trips::IDLE,
     trips::LOADED,
@@ -40,6 +41,7 @@ static ALL: [Benchmark; 13] = [
     fleet::BENCHMARK,
     backlog::BENCHMARK,
     retention::BENCHMARK,
+    records::BENCHMARK,
     plot::BENCHMARK,
     planning::BENCHMARK,
 ];

@@ -10,9 +10,9 @@ use std::time::{Duration, Instant};
 use nix::unistd::Pid;
 
 use self::line::{BAUD, Line};
-use crate::lab::{Site, until};
+use crate::lab::{Site, peak_mb, until};
 use crate::page::Row;
-use crate::usage::{cpu_time, peak_mb};
+use crate::usage::cpu_time;
 use crate::{Benchmark, Length, script};
 
 pub const BENCHMARK: Benchmark = Benchmark {

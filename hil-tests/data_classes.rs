@@ -5,19 +5,6 @@ use serde_json::{Value, json};
 use crate::lab::broker::{PASSWORD, Vhost};
 use crate::lab::*;
 
-pub fn over_tls() -> Lab {
-    let vhost = Vhost::new();
-    let (port, tls_port, authority) = (vhost.port(), vhost.tls_port(), vhost.authority());
-    Lab::start_on(vhost, 120, |site| {
-        site.edit(
-            "labharness.toml",
-            &format!("amqp://box@127.0.0.1:{port}"),
-            &format!("amqps://box@127.0.0.1:{tls_port}"),
-        );
-        site.edit("labharness.toml", "[broker]", &format!("[broker]\nca_file = {authority:?}"));
-    })
-}
-
 pub fn classified(class: &str) -> Value {
     let mut task =
         steps(&[("flow_argon", "flow", 47.25), ("wait", "duration", 300.0), ("take_spectrum", "", 0.0), READ]);
@@ -68,7 +55,7 @@ fn t3_is_refused_without_tls_and_t2_is_stored_plainly_and_audited() {
 
 #[test]
 fn t3_is_encrypted_at_rest_and_survives_a_restart() {
-    let mut lab = over_tls();
+    let mut lab = Lab::over_tls();
     let session = lab.accepted(&classified("T3"));
     lab.caller.wait_for(&session, |message| message["payload"]["data"]["stage"] == "wait");
     lab.site.kill_daemon();
@@ -88,7 +75,7 @@ fn t3_is_encrypted_at_rest_and_survives_a_restart() {
 
 #[test]
 fn t4_data_waits_for_an_operator() {
-    let lab = over_tls();
+    let lab = Lab::over_tls();
     let session = lab.accepted(&classified("T4"));
     lab.caller.wait_for(&session, |message| message["payload"]["data"]["to_state"] == "PAUSED");
     let sent = json!(lab.caller.stream(&session)).to_string();

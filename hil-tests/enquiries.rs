@@ -6,7 +6,7 @@ use base64::prelude::*;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use crate::data_classes::{audit, classified, over_tls};
+use crate::data_classes::{audit, classified};
 use crate::lab::caller::Caller;
 use crate::lab::*;
 
@@ -104,7 +104,7 @@ fn artifacts_go_to_their_owner_alone_and_each_transfer_is_logged_once() {
 
 #[test]
 fn t3_files_travel_only_over_tls_and_t4_files_only_once_released() {
-    let mut lab = over_tls();
+    let mut lab = Lab::over_tls();
     let t3 = &lab.accepted(&classified("T3"));
     let text = download_all(&lab.caller, t3, &lab.caller.result(t3, "COMPLETED"));
     assert!(["x (cm⁻¹)", "elapsed (s)"].iter().all(|heading| text.contains(heading) && !lab.site.state_holds(heading)));

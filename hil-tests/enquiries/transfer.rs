@@ -12,11 +12,6 @@ use crate::lab::*;
 
 const SIZE: u64 = 100_000_000;
 
-fn peak_bytes(site: &Site) -> u64 {
-    let status = fs::read_to_string(format!("/proc/{}/status", site.daemon_id())).unwrap();
-    status.split_once("VmHWM:").unwrap().1.split_whitespace().next().unwrap().parse::<u64>().unwrap() << 10
-}
-
 /// Rows that all differ, so that a chunk in the wrong place shows.
 fn samples() -> String {
     let cells = ",700.25".repeat(1400);
@@ -51,7 +46,7 @@ fn a_hundred_megabytes_arrive_whole_across_restarts_of_the_caller_and_the_broker
         site.start_daemon();
         task.abort("enough").await.unwrap();
         assert_eq!(task.outcome().await.unwrap().state, State::Aborted);
-        let before = peak_bytes(&site);
+        let before_mb = peak_mb(site.daemon_id());
 
         let begun = tokio::sync::Notify::new();
         tokio::select! {
@@ -78,7 +73,8 @@ fn a_hundred_megabytes_arrive_whole_across_restarts_of_the_caller_and_the_broker
         let file = fs::read(&target).unwrap();
         assert!(file.len() as u64 > SIZE && file == fs::read(&stored).unwrap());
         assert_eq!(fs::read_dir(&folder).unwrap().count(), 1);
-        assert!(peak_bytes(&site) < before + SIZE / 4, "from {before} to {} bytes", peak_bytes(&site));
+        let after_mb = peak_mb(site.daemon_id());
+        assert!(after_mb < before_mb + SIZE as f64 / 4e6, "from {before_mb} to {after_mb} MB");
     });
     let reads = audit(&site).into_iter().filter(|entry| entry["event"] == "artifact_read").count();
     assert!((1..=3).contains(&reads), "{reads} entries");

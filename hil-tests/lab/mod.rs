@@ -5,6 +5,7 @@ pub mod broker;
 pub mod caller;
 pub mod container;
 pub mod disk;
+mod past;
 mod site;
 
 use std::io::Write;
@@ -12,6 +13,7 @@ use std::process::Command;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
+use nix::unistd::Pid;
 use serde_json::{Value, json};
 
 pub use self::site::{Site, labharness, model_of};
@@ -68,6 +70,18 @@ pub fn until<T>(what: &str, mut find: impl FnMut() -> Option<T>) -> T {
     }
 }
 
+/// The most memory that a process has had resident.
+pub fn peak_mb(process: Pid) -> f64 {
+    memory_mb(process, "VmHWM:")
+}
+
+/// One of the sizes in a process's status.
+pub fn memory_mb(process: Pid, field: &str) -> f64 {
+    let status = std::fs::read_to_string(format!("/proc/{process}/status")).unwrap();
+    let kibibytes = status.split_once(field).unwrap().1.split_whitespace().next().unwrap();
+    kibibytes.parse::<f64>().unwrap() * 1024.0 / 1e6
+}
+
 /// A `furnace-process` task from skills, each with at most one argument.
 pub fn steps(steps: &[(&str, &str, f64)]) -> Value {
     let step = |(skill, name, value): &(&str, &str, f64)| json!({"skill": skill, "args": if name.is_empty() { json!({}) } else { json!({*name: value}) }});
@@ -97,6 +111,20 @@ impl Lab {
     /// `prepare` may change the site before anything runs.
     pub fn start_with(prepare: impl FnOnce(&mut Site)) -> Self {
         Self::start_on(Vhost::new(), 120, prepare)
+    }
+
+    /// T3 and T4 tasks need this.
+    pub fn over_tls() -> Self {
+        let vhost = Vhost::new();
+        let (port, tls_port, authority) = (vhost.port(), vhost.tls_port(), vhost.authority());
+        Self::start_on(vhost, 120, |site| {
+            site.edit(
+                "labharness.toml",
+                &format!("amqp://box@127.0.0.1:{port}"),
+                &format!("amqps://box@127.0.0.1:{tls_port}"),
+            );
+            site.edit("labharness.toml", "[broker]", &format!("[broker]\nca_file = {authority:?}"));
+        })
     }
 
     pub fn of(rig: &str) -> Self {
