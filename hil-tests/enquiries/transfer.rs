@@ -13,7 +13,7 @@ use crate::lab::*;
 const SIZE: u64 = 100_000_000;
 
 /// Rows that all differ, so that a chunk in the wrong place shows.
-fn samples() -> String {
+fn samples() -> Vec<String> {
     let cells = ",700.25".repeat(1400);
     (0..=SIZE / cells.len() as u64).map(|row| format!("{row}{cells}\n")).collect()
 }
@@ -41,9 +41,7 @@ fn a_hundred_megabytes_arrive_whole_across_restarts_of_the_caller_and_the_broker
         assert!(matches!(&early, Err(Error::Refused { code, .. }) if code == "not_found"), "{early:?}");
 
         // As if it had been sampling for weeks.
-        site.stop_daemon();
-        fs::write(&stored, samples()).unwrap();
-        site.start_daemon();
+        site.replace_samples(&session.to_string(), &samples());
         task.abort("enough").await.unwrap();
         assert_eq!(task.outcome().await.unwrap().state, State::Aborted);
         let before_mb = peak_mb(site.daemon_id());

@@ -18,6 +18,7 @@ fn serve_days_of_samples(class: &str) {
     task["constraints"] = json!({"data_classification": class});
     let task = start(&site, &task);
     let session = task.1.as_str();
+    until("a plotted sample", || plot(&site, session)["time"].get(0).cloned());
     site.replace_samples(session, &lines);
     let before_mb = peak_mb(site.daemon_id());
 
